@@ -1,0 +1,47 @@
+PYTHON ?= python3
+BIN := .venv/bin
+export PATH := $(CURDIR)/$(BIN):$(PATH)
+
+C_SOURCES = $(shell find native tests benchmarks -name '*.[ch]' -o -name '*.cpp')
+PROMPT ?= Why is the sky blue? Answer in two sentences.
+
+.PHONY: run test test-all lint format build clean
+
+run: build
+	$(BIN)/woodstar run HuggingFaceTB/SmolLM2-135M-Instruct --temperature 0 -n 128 -p "$(PROMPT)"
+
+test: build
+	$(BIN)/pytest -q -n 2
+
+test-all: build
+	$(BIN)/pytest -q -m ""
+
+lint: .venv/ready
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/clang-format --dry-run --Werror $(C_SOURCES)
+	$(MAKE) build WERROR=ON
+
+format: .venv/ready
+	$(BIN)/ruff format
+	$(BIN)/ruff check --fix
+	$(BIN)/clang-format -i $(C_SOURCES)
+
+# The extension module is built in build/dev and placed beside the sources, so a change to one C file rebuilds
+# only that file.
+build: .venv/ready
+	@$(BIN)/cmake -S . -B build/dev -G Ninja --log-level=WARNING -DCMAKE_BUILD_TYPE=Release \
+		-DPython_EXECUTABLE="$(CURDIR)/$(BIN)/python" $(if $(WERROR),-DWS_WERROR=$(WERROR)) >/dev/null
+	@$(BIN)/cmake --build build/dev
+	@$(BIN)/cmake --install build/dev --prefix src >/dev/null
+
+.venv/ready: pyproject.toml requirements-dev.txt
+	test -e $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install -q -r requirements-dev.txt
+	$(BIN)/python -m pip install -q --no-build-isolation --config-settings wheel.cmake=false -e .
+	touch $@
+
+clean:
+	rm -rf .venv build src/woodstar/runtime/*.so

@@ -1,0 +1,8 @@
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+execute_process(COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir OUTPUT_VARIABLE nanobind_ROOT
+                OUTPUT_STRIP_TRAILING_WHITESPACE)
+find_package(nanobind CONFIG REQUIRED)
+
+nanobind_add_module(_native NB_SUPPRESS_WARNINGS module.cpp vocab.cpp)
+target_link_libraries(_native PRIVATE ws_errors ws_vocab)
+install(TARGETS _native LIBRARY DESTINATION woodstar/runtime)

@@ -1,0 +1,18 @@
+#include "python/module.h"
+
+void check(ws_status status) {
+    if (status == WS_OK) return;
+    // An interrupted call carries the exception that a signal handler raised.
+    if (status != WS_INTERRUPTED) {
+        nb::object error = nb::module_::import_("woodstar.errors").attr("WoodstarError");
+        PyErr_Format(error.ptr(), "%s", ws_last_error());
+    }
+    throw nb::python_error();
+}
+
+NB_MODULE(_native, module) {
+    // Daemon threads may still hold objects when the interpreter exits; that is no leak of ours.
+    nb::set_leak_warnings(false);
+    nb::module_ vocab = module.def_submodule("vocab");
+    bind_vocab(vocab);
+}

@@ -1,0 +1,3 @@
+#include "python/module.h"
+
+void bind_vocab(nb::module_ &) {}

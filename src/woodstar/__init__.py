@@ -1,0 +1,1 @@
+"""Woodstar runs language models on a CPU."""

@@ -1,0 +1,79 @@
+"""What a family may say about its graph. The compiler's frontend turns these calls into IR."""
+
+from typing import Literal, Protocol, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+# Which two values of a head turn together: 2i and 2i + 1, or i and i + half.
+RopePairs = Literal["neighbours", "halves"]
+
+# `gelu` is the exact form, with erf.
+Function = Literal["silu", "sigmoid", "tanh", "relu", "gelu", "gelu_tanh", "cos", "sin"]
+
+
+class Value(Protocol):
+    """A tensor in the graph. Arithmetic is elementwise, in f32, and broadcasts as NumPy's does."""
+
+    def __add__(self, other: Self | float) -> Self: ...
+    def __mul__(self, other: Self | float) -> Self: ...
+    def __truediv__(self, other: Self | float) -> Self: ...
+
+
+class Builder(Protocol):
+    """Builds one step over the packed tokens of many sequences. Every activation's first axis is `tokens`."""
+
+    @property
+    def tokens(self) -> Value:
+        """The token ids: [tokens]."""
+
+    @property
+    def positions(self) -> Value:
+        """Each token's position in its own sequence: [tokens, 1]."""
+
+    def weight(self, name: str, *shape: int) -> Value:
+        """The checkpoint's tensor of this name. It is an error if it is missing or has another shape."""
+
+    def constant(self, values: NDArray[np.float32]) -> Value:
+        """A small array that follows from the configuration, such as RoPE's frequencies."""
+
+    def lookup(self, table: Value, ids: Value) -> Value:
+        """[rows, width], [tokens] -> [tokens, width]"""
+
+    def linear(self, x: Value, weight: Value) -> Value:
+        """[tokens, inputs], [outputs, inputs] -> [tokens, outputs]"""
+
+    def expert_linear(self, x: Value, weights: Value, chosen: Value) -> Value:
+        """[tokens, inputs] or [tokens, k, inputs], [experts, outputs, inputs], [tokens, k] -> [tokens, k, outputs]"""
+
+    def reshape(self, x: Value, *sizes: int) -> Value:
+        """[tokens, ...] -> [tokens, *sizes]"""
+
+    def apply(self, function: Function, x: Value) -> Value: ...
+
+    def clip(self, x: Value, low: float, high: float) -> Value: ...
+
+    def rms_norm(self, x: Value, gain: Value, epsilon: float) -> Value:
+        """Over the last axis."""
+
+    def softmax(self, x: Value) -> Value:
+        """Over the last axis."""
+
+    def sum(self, x: Value) -> Value:
+        """[tokens, n] -> [tokens, 1]"""
+
+    def top_k(self, x: Value, k: int) -> tuple[Value, Value]:
+        """The largest values of each row, largest first, and their indices: [tokens, k] each."""
+
+    def weighted_sum(self, x: Value, weights: Value) -> Value:
+        """[tokens, k, width], [tokens, k] -> [tokens, width]"""
+
+    def rope(self, x: Value, cos: Value, sin: Value, pairs: RopePairs) -> Value:
+        """Rotate the first 2n values of each head: [tokens, heads, width], [tokens, n], [tokens, n]."""
+
+    def attention(self, q: Value, k: Value, v: Value, *, scale: float, window: int | None) -> Value:
+        """Store k and v in a cache of their own, and attend causally: -> [tokens, heads, value width].
+
+        q is [tokens, heads, width]; k and v have a head for each group of neighbouring query heads. With a
+        window, a token sees that many positions, its own included.
+        """

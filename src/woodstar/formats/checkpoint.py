@@ -1,0 +1,46 @@
+"""A model's metadata and tensors under GGUF's names, wherever their bytes come from."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from math import prod
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from woodstar.formats.blocks import BlockType
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """A tensor that is read, and perhaps converted, only on request.
+
+    `shape` is in NumPy's order, so a row is the last axis, and rows count through all the other axes.
+    `read_rows(start, stop)` gives their bytes as a contiguous `[stop - start, row_bytes]` array.
+    """
+
+    shape: tuple[int, ...]
+    type: BlockType
+    read_rows: Callable[[int, int], NDArray[np.uint8]]
+
+    @property
+    def rows(self) -> int:
+        return prod(self.shape[:-1])
+
+    @property
+    def row_bytes(self) -> int:
+        return self.shape[-1] // self.type.block_values * self.type.block_bytes
+
+    @property
+    def nbytes(self) -> int:
+        return self.rows * self.row_bytes
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """`path` is the file or folder that messages name."""
+
+    path: Path
+    metadata: Mapping[str, Any]
+    tensors: Mapping[str, Tensor]

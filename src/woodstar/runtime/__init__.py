@@ -1,0 +1,1 @@
+"""The plan format, CPU topology and the extension module."""

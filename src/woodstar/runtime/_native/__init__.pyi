@@ -1,0 +1,95 @@
+"""The C runtime. Failures raise WoodstarError."""
+
+from collections.abc import Sequence as ListOf
+from typing import Any, Final
+
+import numpy as np
+from numpy.typing import NDArray
+
+PACK_ROWS: Final[int]
+"""Matrices are packed in strips of this many rows; the last strip is filled with zeros."""
+
+def kernel_levels() -> list[str]:
+    """The levels that this CPU runs and WOODSTAR_ISA allows, the best last."""
+
+def packed_size(type: str, rows: int, columns: int) -> int: ...
+def pack(type: str, rows: NDArray[np.uint8], columns: int, out: NDArray[np.uint8]) -> None:
+    """Rearrange a file's rows, [rows, row bytes], into `out`, which has `packed_size` bytes.
+
+    A matrix may be packed in pieces that are multiples of PACK_ROWS. Stacked matrices are packed one after another.
+    """
+
+class Program:
+    """A checked plan with its weights bound: read-only, and shared by any number of contexts."""
+
+    def __init__(self, plan: bytes, weights: ListOf[NDArray[np.uint8]], level: str | None = None) -> None:
+        """`weights` are in the plan's order, each aligned to 64 bytes. They are used in place, and kept alive."""
+
+    @property
+    def level(self) -> str: ...
+
+class KvStore:
+    """The pages that hold keys and values. It and its sequences are for one thread at a time."""
+
+    def __init__(self, program: Program, kv_type: str) -> None:
+        """`kv_type` is f16, f32 or q8_0."""
+
+    @property
+    def bytes_in_use(self) -> int: ...
+    def new_sequence(self) -> Sequence: ...
+
+class Sequence:
+    """The state after some tokens. Its pages are freed by `close`, or when it is collected."""
+
+    @property
+    def length(self) -> int: ...
+    def fork(self) -> Sequence:
+        """A copy that shares pages until either is extended."""
+
+    def rewind(self, length: int) -> bool:
+        """Forget the tokens from `length` on. False, with nothing changed, if a window has dropped what that needs.
+
+        Rewinding within the tokens of the latest step always works.
+        """
+
+    def close(self) -> None: ...
+
+class Context:
+    """The working memory of one run at a time. Runs release the GIL, and let Ctrl-C through within 0.1 s."""
+
+    def __init__(self, program: Program, threads: int, cpus: ListOf[int] = ()) -> None:
+        """With `cpus`, the threads of a run stay on those CPUs."""
+
+    def run(self, entry: str, inputs: ListOf[NDArray[Any]], outputs: ListOf[NDArray[Any]]) -> None: ...
+    def step(self, work: ListOf[tuple[Sequence, ListOf[int], int]], logits: NDArray[np.float32]) -> None:
+        """Append tokens to each sequence, and write the logits of its last so many tokens to the rows of `logits`.
+
+        `logits` has exactly the rows asked for. If it raises, no sequence has changed. Logits are not checked here.
+        """
+
+    def start_profile(self) -> None: ...
+    def stop_profile(self) -> list[tuple[str, int, float, float, float, float]]:
+        """For each call of the plan: its label, times run, seconds, seconds spent waiting, bytes read, operations."""
+
+class Sampler:
+    """Chooses tokens for one sequence. It draws one random number for each token, whatever the logits."""
+
+    def __init__(
+        self,
+        *,
+        choices: int,
+        temperature: float,
+        top_k: int,
+        top_p: float,
+        min_p: float,
+        repetition_penalty: float,
+        repetition_window: int,
+        seed: int,
+    ) -> None:
+        """Only ids below `choices` are chosen. 0 means greedy, no top-k, no min-p, and a window of every token."""
+
+    def remember(self, tokens: ListOf[int]) -> None:
+        """Put a prompt's tokens into the penalty's window. `sample` remembers its own."""
+
+    def sample(self, logits: NDArray[np.float32]) -> int:
+        """Raises if a logit is not finite. It leaves `logits` as they were."""

@@ -1,0 +1,169 @@
+"""A plan: what the compiler hands to the executor. `plan_file` turns it into bytes.
+
+The kernels, by name. Tensors are contiguous and row-major, and f32 unless marked; `?` marks an input that may be None.
+
+| Kernel       | Inputs                                            | Parameters            | Outputs                     |
+|--------------|---------------------------------------------------|-----------------------|-----------------------------|
+| gather       | table [n, c] (f32, i32 or packed), ids i32 [r]    |                       | [r, c] (f32 if packed)      |
+| map          | program, then arguments                           |                       | [r, c]                      |
+| sum          | x [r, c]                                          |                       | [r, 1]                      |
+| softmax      | x [r, c]                                          |                       | [r, c]                      |
+| top_k        | x [r, c]                                          |                       | values [r, k], i32 [r, k]   |
+| rms_norm     | x [r, c], gain [c]                                | epsilon               | [r, c]                      |
+| weighted_sum | x [r, k, c], weights [r, k]                       |                       | [r, c]                      |
+| rope         | x [t, h, d], cos [t, n], sin [t, n]               | pairs                 | [t, h, d]                   |
+| attention    | q [t, h, d], k [t, g, d], v [t, g, e], cos?, sin? | cache, scale, pairs   | [t, h, e]                   |
+| dot          | x [r, n], gain?, chosen?, then for each output:   | epsilon, then for     | each [r, c]; with `chosen`, |
+|              | program?, matrices, arguments                     | each output how many  | [t * k, c]                  |
+|              |                                                   | matrices and arguments|                             |
+
+`map`: an argument is f32 or i32 (read as f32), and [r, c], [1, c], [r, 1] or [1, 1]. See `encode_program`.
+`top_k`: largest first; among equals the lower index comes first.
+`attention`: with `cos` and `sin` it first rotates q and k as `rope` does. `cache` indexes `Plan.caches`.
+`dot`: with `gain` it first applies `rms_norm`. An output has one or two packed matrices [c, n]. Its program gets the
+products and then the arguments, which are as `map`'s; without a program the one product is the output. With `chosen`,
+i32 [t, k], the matrices are [experts, c, n], and x has t or t * k rows.
+"""
+
+import struct
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Literal, TypeAlias
+
+MAX_RANK = 8
+MAX_CALL_OPERANDS = 32  # inputs and outputs together
+MAX_PROGRAM_VALUES = 32  # arguments and instructions together
+MAX_DOT_OUTPUTS = 4
+MAX_DOT_MATRICES = 2  # for one output
+
+# A size is a number, the name of a symbol, or arithmetic on two sizes.
+Size: TypeAlias = "int | str | tuple[Literal['+', '-', '*', '//', 'min', 'max'], Size, Size]"
+
+
+class Pairs(IntEnum):
+    """Which two values of a head RoPE turns together."""
+
+    NEIGHBOURS = 0
+    HALVES = 1
+
+
+class Space(IntEnum):
+    """Where an operand's bytes are. Its index counts within that space."""
+
+    INPUT = 0  # the entry's inputs
+    OUTPUT = 1  # the entry's outputs
+    SLOT = 2  # the context's buffers; one grows to fit whatever a call writes to it
+    WEIGHT = 3  # Plan.weights
+    CONSTANT = 4  # Plan.constants
+
+
+@dataclass(frozen=True)
+class Operand:
+    """A view from the start of a buffer. `type` is `f32`, `i32`, or a packed weight's block type in lower case."""
+
+    space: Space
+    index: int
+    type: str
+    shape: tuple[Size, ...]
+
+
+@dataclass(frozen=True)
+class Call:
+    """No output shares a buffer with an input. `label` names the call in profiles; like calls of all layers share it."""
+
+    kernel: str
+    inputs: tuple[Operand | None, ...]
+    outputs: tuple[Operand, ...]
+    parameters: tuple["Size | float", ...] = ()
+    label: str = ""
+
+
+# A task is a run of calls. The tasks of a stage run at once, each on one thread, and share no slot that any of them
+# writes. In a stage of one task, each call may spread over the pool.
+Task: TypeAlias = tuple[Call, ...]
+Stage: TypeAlias = tuple[Task, ...]
+
+
+@dataclass(frozen=True)
+class Port:
+    """An input or output of an entry. An input's size that is a bare symbol binds it; other sizes are checked."""
+
+    name: str
+    type: str
+    shape: tuple[Size, ...]
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A language model has the entry `step`.
+
+    Its inputs are `tokens` i32 [tokens], `positions` i32 [tokens] and `rows` i32 [rows], which lists the tokens that
+    need logits and may be empty. Its output is `logits` f32 [rows, outputs]. The sequences' offsets and page tables
+    reach `attention` beside the operands.
+    """
+
+    name: str
+    inputs: tuple[Port, ...]
+    outputs: tuple[Port, ...]
+    stages: tuple[Stage, ...]
+
+
+@dataclass(frozen=True)
+class Weight:
+    """A tensor that is bound by name at load. A packed one is in panels of its own type; any other is plain f32."""
+
+    name: str
+    type: str
+    shape: tuple[int, ...]
+    packed: bool
+
+
+@dataclass(frozen=True)
+class Cache:
+    """The keys and values that one `attention` call keeps. A `window` of 0 keeps every position."""
+
+    heads: int
+    key_width: int
+    value_width: int
+    window: int = 0
+
+
+@dataclass(frozen=True)
+class Plan:
+    """`weights` are in order of first use, which is the order to store them in."""
+
+    entries: tuple[Entry, ...]
+    weights: tuple[Weight, ...] = ()
+    constants: tuple[bytes, ...] = ()
+    caches: tuple[Cache, ...] = ()
+
+
+class Opcode(IntEnum):
+    """A map program's scalar operations, all on f32."""
+
+    CONSTANT = 0
+    ADD = 1
+    SUB = 2
+    MUL = 3
+    DIV = 4
+    MIN = 5
+    MAX = 6
+    SILU = 7
+    SIGMOID = 8
+    TANH = 9
+    ERF = 10
+    COS = 11
+    SIN = 12
+
+
+def encode_program(instructions: Sequence[tuple[Opcode, *tuple[float, ...]]]) -> bytes:
+    """A map program, to be stored as a constant and passed as i32 [instructions, 3].
+
+    Values are numbered: first the arguments, then one for each instruction; the last is the result. An instruction
+    is an opcode with the numbers of its one or two operands, or CONSTANT with its value.
+    """
+    return b"".join(
+        struct.pack("<ifi" if opcode is Opcode.CONSTANT else "<3i", opcode, operands[0], *(operands[1:] or (0,)))
+        for opcode, *operands in instructions
+    )
