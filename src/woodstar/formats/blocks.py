@@ -1,0 +1,141 @@
+"""GGML's block types: how runs of values are stored, and what they mean as f32. Every field is little-endian."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+Bytes = NDArray[np.uint8]
+Floats = NDArray[np.float32]
+
+
+@dataclass(frozen=True)
+class BlockType:
+    """A row is a run of blocks, each of which holds `block_values` values in `block_bytes` bytes."""
+
+    name: str
+    block_values: int
+    block_bytes: int
+
+
+def _half(blocks: Bytes, at: int) -> Floats:
+    """The f16 field at this byte of each block: [blocks, 1]."""
+    return blocks[:, at : at + 2].view(np.float16).astype(np.float32)
+
+
+def _fields(packed: Bytes, bits: int, run: int) -> Bytes:
+    """Unpack fields of `bits` bits. Each run of bytes gives all its lowest fields first, then the next, and so on."""
+    count, size = packed.shape
+    shifts = np.arange(0, 8, bits, dtype=np.uint8)[:, None]
+    fields: Bytes = (packed.reshape(count, size // run, 1, run) >> shifts) & np.uint8(2**bits - 1)
+    return fields.reshape(count, size * 8 // bits)
+
+
+def _five_bit_codes(packed: Bytes) -> Bytes:
+    """32 high bits in order, then the low nibbles."""
+    return _fields(packed[:, 4:], 4, 16) | (_fields(packed[:, :4], 1, 1) << 4)
+
+
+def _scale_groups(blocks: Bytes, codes: Bytes) -> Floats:
+    """The start of a Q4_K or Q5_K block: two f16 factors, then a 6-bit scale and minimum for each of 8 groups.
+
+    Groups 0 to 3 have a byte for each. Groups 4 to 7 share a byte, and borrow the top two bits of those.
+    """
+    first, shared = blocks[:, 4:12].reshape(-1, 2, 4), _fields(blocks[:, 12:16], 4, 4).reshape(-1, 2, 4)
+    both = np.concatenate([first & 63, shared | (first >> 6 << 4)], axis=2)  # [blocks, scale or minimum, group]
+    scales, minimums = _half(blocks, 0) * both[:, 0], _half(blocks, 2) * both[:, 1]
+    values: Floats = scales[..., None] * codes.reshape(-1, 8, 32) - minimums[..., None]
+    return values
+
+
+def _decode_q6_k(blocks: Bytes) -> Floats:
+    """128 bytes of low nibbles, 64 of high bit pairs, an int8 scale for each 16 values, and an f16 factor."""
+    codes = _fields(blocks[:, :128], 4, 64) | (_fields(blocks[:, 128:192], 2, 32) << 4)
+    scales = _half(blocks, 208) * blocks[:, 192:208].view(np.int8)
+    values: Floats = scales[..., None] * (codes.reshape(-1, 16, 16) - np.float32(32))
+    return values
+
+
+# [blocks, block_bytes] -> the blocks' values, in order.
+_DECODERS: dict[BlockType, Callable[[Bytes], Floats]] = {
+    BlockType("f32", 1, 4): lambda b: b.view(np.float32),
+    BlockType("f16", 1, 2): lambda b: _half(b, 0),
+    BlockType("bf16", 1, 2): lambda b: np.left_shift(b.view(np.uint16), 16, dtype=np.uint32).view(np.float32),
+    BlockType("q8_0", 32, 34): lambda b: _half(b, 0) * b[:, 2:].view(np.int8),
+    BlockType("q4_0", 32, 18): lambda b: _half(b, 0) * (_fields(b[:, 2:], 4, 16) - np.float32(8)),
+    BlockType("q4_1", 32, 20): lambda b: _half(b, 0) * _fields(b[:, 4:], 4, 16) + _half(b, 2),
+    BlockType("q5_0", 32, 22): lambda b: _half(b, 0) * (_five_bit_codes(b[:, 2:]) - np.float32(16)),
+    BlockType("q5_1", 32, 24): lambda b: _half(b, 0) * _five_bit_codes(b[:, 4:]) + _half(b, 2),
+    BlockType("q4_k", 256, 144): lambda b: _scale_groups(b, _fields(b[:, 16:], 4, 32)),
+    BlockType("q5_k", 256, 176): lambda b: _scale_groups(
+        b, _fields(b[:, 48:], 4, 32) | (_fields(b[:, 16:48], 1, 32) << 4)
+    ),
+    BlockType("q6_k", 256, 210): _decode_q6_k,
+}
+
+# The types that Woodstar runs. A file's tensor may have another, which has a name and a size but no values.
+BLOCK_TYPES = {block_type.name: block_type for block_type in _DECODERS}
+
+
+def dequantize(block_type: BlockType, rows: Bytes) -> Floats:
+    """[n, row_bytes] -> [n, columns]"""
+    count, row_bytes = rows.shape
+    blocks = np.ascontiguousarray(rows).reshape(-1, block_type.block_bytes)
+    with np.errstate(invalid="ignore"):  # a damaged scale shows as NaN in the values
+        values = _DECODERS[block_type](blocks)
+    return values.reshape(count, row_bytes // block_type.block_bytes * block_type.block_values)
+
+
+def _divided(values: Floats, scales: Floats) -> Floats:
+    """GGML multiplies by the reciprocal. A scale too small to have one is 0 as f16, so any codes do."""
+    reciprocals = np.divide(1, scales, out=np.zeros_like(scales), where=np.abs(scales) >= np.finfo(np.float32).tiny)
+    return values * reciprocals
+
+
+def _to_half(values: Floats) -> Bytes:
+    halves = values.astype(np.float16)
+    if not np.isfinite(halves).all():
+        raise OverflowError
+    return halves.view(np.uint8)
+
+
+def _peaks(values: Floats) -> Floats:
+    """Each block's first value of the largest magnitude: [blocks, 1]. On short rows, argmax is quicker than max."""
+    return np.take_along_axis(values, np.abs(values).argmax(axis=1, keepdims=True), axis=1)
+
+
+def _encode_q8_0(values: Floats) -> Bytes:
+    scales = np.abs(_peaks(values)) / np.float32(127)
+    scaled = _divided(values, scales)
+    # Ties round away from zero. Adding a full half would also carry the float just below 0.5 up to 1.
+    scaled += np.copysign(np.nextafter(np.float32(0.5), np.float32(0)), scaled)
+    return np.concatenate([_to_half(scales), scaled.astype(np.int8).view(np.uint8)], axis=1)
+
+
+def _encode_q4_0(values: Floats) -> Bytes:
+    scales = _peaks(values) / np.float32(-8)  # the peak gets code 0, the end of the range that has one more step
+    scaled = _divided(values, scales)
+    scaled += np.float32(8.5)
+    codes = np.minimum(scaled.astype(np.uint8), 15)
+    return np.concatenate([_to_half(scales), codes[:, :16] | (codes[:, 16:] << 4)], axis=1)
+
+
+# [blocks, block_values] -> [blocks, block_bytes]
+_ENCODERS: dict[str, Callable[[Floats], Bytes]] = {
+    "f32": lambda values: values.view(np.uint8),
+    "f16": _to_half,
+    "q8_0": _encode_q8_0,
+    "q4_0": _encode_q4_0,
+}
+
+
+def quantize(block_type: BlockType, values: Floats) -> Bytes:
+    """[n, columns] -> [n, row_bytes], as f32, f16, q8_0 or q4_0.
+
+    Raises OverflowError where a value or a block's scale has no finite f16.
+    """
+    count, columns = values.shape
+    with np.errstate(over="ignore", invalid="ignore"):
+        blocks = _ENCODERS[block_type.name](np.ascontiguousarray(values).reshape(-1, block_type.block_values))
+    return blocks.reshape(count, columns // block_type.block_values * block_type.block_bytes)

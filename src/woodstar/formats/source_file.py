@@ -1,0 +1,90 @@
+"""Reading byte ranges of a model's file.
+
+Nothing is mapped: the bytes then never stay resident, and a file that shrinks gives an error instead of a signal.
+"""
+
+import os
+import stat
+from pathlib import Path
+
+import numpy as np
+
+from woodstar.errors import WoodstarError
+from woodstar.formats.blocks import BlockType, Bytes
+from woodstar.formats.checkpoint import Tensor
+
+
+class SourceFile:
+    """A file as it was when first seen. Each read opens it anew, so there is nothing to close or to lock."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        try:
+            self._absolute = path.absolute()
+            status = self._absolute.stat()
+        except OSError as error:
+            raise self._unreadable(error) from None
+        if not stat.S_ISREG(status.st_mode):
+            raise WoodstarError(f"{path} is not an ordinary file, so it cannot hold a model. Check the path.")
+        self.size = status.st_size
+        self._identity = _identity(status)
+
+    def require_size(self, size: int) -> None:
+        if self.size < size:
+            raise WoodstarError(f"{self.path} is cut short: {self.size:,} of {size:,} bytes. Download it again.")
+
+    def read(self, offset: int, size: int) -> Bytes:
+        self.require_size(offset + size)
+        data = np.empty(size, np.uint8)
+        try:
+            with self._absolute.open("rb") as file:
+                file.seek(offset)
+                received = file.readinto(data.data)
+                identity = _identity(os.fstat(file.fileno()))
+        except OSError as error:
+            raise self._unreadable(error) from None
+        if received != size or identity != self._identity:
+            raise WoodstarError(f"{self.path} changed while it was being read. Try again once it is fully written.")
+        return data
+
+    def tensor(self, offset: int, shape: tuple[int, ...], block_type: BlockType) -> Tensor:
+        """The tensor whose rows lie one after another from this offset."""
+
+        def read_rows(start: int, stop: int) -> Bytes:
+            if not 0 <= start <= stop <= tensor.rows:
+                raise IndexError(f"rows {start} to {stop} of {tensor.rows}")
+            data = self.read(offset + start * tensor.row_bytes, (stop - start) * tensor.row_bytes)
+            return data.reshape(stop - start, tensor.row_bytes)
+
+        tensor = Tensor(shape, block_type, read_rows)
+        return tensor
+
+    def _unreadable(self, error: OSError) -> WoodstarError:
+        return WoodstarError(f"Cannot read {self.path}: {error.strerror}. Check the path and its permissions.")
+
+
+def _identity(status: os.stat_result) -> tuple[int, int]:
+    return status.st_size, status.st_mtime_ns
+
+
+def require_tensors_fit(file: SourceFile, extents: list[tuple[int, int, str]]) -> None:
+    """Check that tensors, each an offset, a size and a name, lie within the file and apart from each other."""
+    end, last = 0, ""
+    for offset, size, name in sorted(extents):
+        if size and offset < end:
+            raise damaged(file.path, f"the tensors {last!r:.80} and {name!r:.80} overlap")
+        if offset + size > end:
+            end, last = offset + size, name
+    file.require_size(end)
+
+
+def damaged(path: Path, problem: str) -> WoodstarError:
+    return WoodstarError(f"{path} is damaged: {problem}. Download or convert it again.")
+
+
+def foreign(file: SourceFile, kind: str) -> WoodstarError:
+    start = file.read(0, min(file.size, 24)).tobytes()
+    if start.startswith(b"version https://git-lfs"):
+        return WoodstarError(f"{file.path} is a Git LFS pointer, not the {kind} file itself. Run `git lfs pull`.")
+    found = f"starts with {start[:16]!r}" if start else "is empty"
+    return WoodstarError(f"{file.path} is not a {kind} file: it {found}. Check the path, or download it again.")
