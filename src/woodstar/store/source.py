@@ -1,0 +1,82 @@
+"""What a MODEL name means."""
+
+import os
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from woodstar.errors import WoodstarError
+from woodstar.formats.gguf import split_parts
+from woodstar.formats.safetensors import weight_files
+from woodstar.store import hub_cache
+from woodstar.store.hub_name import HubName
+
+_MODEL_FILE_ENDINGS = (".safetensors", ".json", ".jinja", ".model")
+
+
+@dataclass(frozen=True)
+class Source:
+    """`path` is a GGUF file or a folder, and `files` are all that a model loaded from it depends on.
+
+    `name` is the hub name, or else the absolute path.
+    """
+
+    name: str
+    path: Path
+    files: tuple[Path, ...]
+
+
+def resolve(model: str | os.PathLike[str], *, weights: bool = True) -> Source:
+    """Find a model, and download it if it is on the hub and not yet here. A path wins over a hub name.
+
+    With `weights=False` only a tokenizer is wanted, so a repository's safetensors files are not downloaded.
+    """
+    text = os.fspath(model)
+    if not text:
+        raise WoodstarError("The model's name is empty. Give a GGUF file, a folder, or a hub name such as owner/name.")
+    path = local_path(text)
+    try:
+        if path.exists():
+            return _source(str(path), path)
+        name = HubName.parse(model) if isinstance(model, str) else None
+        if name is None:
+            raise WoodstarError(
+                f"{text} does not exist.{_suggestion(path)} "
+                "A model is a GGUF file, a Hugging Face folder, or a hub name such as owner/name."
+            )
+        found = hub_cache.find(name, weights=weights)
+        if found is None:
+            from woodstar.store.hub import download
+
+            found = download(name, weights=weights, hint=_suggestion(path))
+        return _source(str(name), found)
+    except OSError as error:
+        raise WoodstarError(f"{error.filename or text} can't be read: {error.strerror or error}.") from error
+
+
+def local_path(text: str) -> Path:
+    """Links are kept, since the other parts of a split model lie beside the link, not beside its target."""
+    return Path(os.path.abspath(os.path.expanduser(text)))  # noqa: PTH100, PTH111
+
+
+def _source(name: str, path: Path) -> Source:
+    if path.is_file():
+        return Source(name, path, tuple(split_parts(path)))
+    if not path.is_dir():
+        raise WoodstarError(f"{path} is a pipe or a device. A model is mapped into memory, so save it to a file first.")
+    files = sorted(file for file in path.iterdir() if file.is_file())
+    ggufs = [file.name for file in files if file.suffix.lower() == ".gguf"]
+    if ggufs and not any(file.suffix == ".safetensors" for file in files):
+        raise WoodstarError(f"{path} is a folder of GGUF files. Name one of them, such as {path / ggufs[0]}.")
+    files = [file for file in files if file.suffix in _MODEL_FILE_ENDINGS]
+    files += path.glob("additional_chat_templates/*.jinja")
+    with suppress(WoodstarError):  # a tokenizer's folder has no weights, and loading reports any other fault
+        files += weight_files(path)
+    return Source(name, path, tuple(sorted(set(files))))
+
+
+def _suggestion(missing: Path) -> str:
+    from difflib import get_close_matches
+
+    names = [sibling.name for sibling in missing.parent.glob("*")]
+    return "".join(f" Did you mean {missing.parent / name}?" for name in get_close_matches(missing.name, names, 1, 0.8))
