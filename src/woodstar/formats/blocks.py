@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 Bytes = NDArray[np.uint8]
 Floats = NDArray[np.float32]
 
+_NIBBLE = np.uint8(4)  # bits
+
 
 @dataclass(frozen=True)
 class BlockType:
@@ -34,7 +36,7 @@ def _fields(packed: Bytes, bits: int, run: int) -> Bytes:
 
 def _five_bit_codes(packed: Bytes) -> Bytes:
     """32 high bits in order, then the low nibbles."""
-    return _fields(packed[:, 4:], 4, 16) | (_fields(packed[:, :4], 1, 1) << 4)
+    return _fields(packed[:, 4:], 4, 16) | (_fields(packed[:, :4], 1, 1) << _NIBBLE)
 
 
 def _scale_groups(blocks: Bytes, codes: Bytes) -> Floats:
@@ -45,16 +47,17 @@ def _scale_groups(blocks: Bytes, codes: Bytes) -> Floats:
     first, shared = blocks[:, 4:12].reshape(-1, 2, 4), _fields(blocks[:, 12:16], 4, 4).reshape(-1, 2, 4)
     both = np.concatenate([first & 63, shared | (first >> 6 << 4)], axis=2)  # [blocks, scale or minimum, group]
     scales, minimums = _half(blocks, 0) * both[:, 0], _half(blocks, 2) * both[:, 1]
-    values: Floats = scales[..., None] * codes.reshape(-1, 8, 32) - minimums[..., None]
-    return values
+    values = codes.reshape(-1, 8, 32).astype(np.float32)
+    return scales[..., None] * values - minimums[..., None]
 
 
 def _decode_q6_k(blocks: Bytes) -> Floats:
     """128 bytes of low nibbles, 64 of high bit pairs, an int8 scale for each 16 values, and an f16 factor."""
-    codes = _fields(blocks[:, :128], 4, 64) | (_fields(blocks[:, 128:192], 2, 32) << 4)
+    codes = _fields(blocks[:, :128], 4, 64) | (_fields(blocks[:, 128:192], 2, 32) << _NIBBLE)
     scales = _half(blocks, 208) * blocks[:, 192:208].view(np.int8)
-    values: Floats = scales[..., None] * (codes.reshape(-1, 16, 16) - np.float32(32))
-    return values
+    values = codes.reshape(-1, 16, 16).astype(np.float32)
+    values -= 32
+    return scales[..., None] * values
 
 
 # [blocks, block_bytes] -> the blocks' values, in order.
@@ -69,7 +72,7 @@ _DECODERS: dict[BlockType, Callable[[Bytes], Floats]] = {
     BlockType("q5_1", 32, 24): lambda b: _half(b, 0) * _five_bit_codes(b[:, 4:]) + _half(b, 2),
     BlockType("q4_k", 256, 144): lambda b: _scale_groups(b, _fields(b[:, 16:], 4, 32)),
     BlockType("q5_k", 256, 176): lambda b: _scale_groups(
-        b, _fields(b[:, 48:], 4, 32) | (_fields(b[:, 16:48], 1, 32) << 4)
+        b, _fields(b[:, 48:], 4, 32) | (_fields(b[:, 16:48], 1, 32) << _NIBBLE)
     ),
     BlockType("q6_k", 256, 210): _decode_q6_k,
 }
@@ -106,7 +109,8 @@ def _peaks(values: Floats) -> Floats:
 
 
 def _encode_q8_0(values: Floats) -> Bytes:
-    scales = np.abs(_peaks(values)) / np.float32(127)
+    scales = np.abs(_peaks(values))
+    scales /= 127
     scaled = _divided(values, scales)
     # Ties round away from zero. Adding a full half would also carry the float just below 0.5 up to 1.
     scaled += np.copysign(np.nextafter(np.float32(0.5), np.float32(0)), scaled)

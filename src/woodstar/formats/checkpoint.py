@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from woodstar.formats.blocks import BlockType
+from woodstar.errors import WoodstarError
+from woodstar.formats.blocks import BLOCK_TYPES, BlockType
 
 
 @dataclass(frozen=True)
@@ -44,3 +45,13 @@ class Checkpoint:
     path: Path
     metadata: Mapping[str, Any]
     tensors: Mapping[str, Tensor]
+
+
+def require_known_types(path: Path, tensors: Mapping[str, Tensor]) -> None:
+    unknown = {name: tensor.type.name for name, tensor in tensors.items() if tensor.type not in BLOCK_TYPES.values()}
+    if unknown:
+        raise WoodstarError(
+            f"{path} has tensors of type {', '.join(sorted(set(unknown.values()))).upper():.80}, such as "
+            f"{min(unknown)!r:.80}, which Woodstar does not run. "
+            f"Use a version of the model whose types are among {', '.join(BLOCK_TYPES).upper()}."
+        )

@@ -56,6 +56,8 @@ _TYPES = {
     39: BlockType("mxfp4", 32, 17),
     40: BlockType("nvfp4", 64, 36),
     41: BlockType("q1_0", 128, 18),
+    42: BlockType("q2_0", 64, 18),
+    43: BlockType("f8_e4m3", 1, 1),
 }
 
 # The types of metadata values. Both struct and NumPy read these letters.
