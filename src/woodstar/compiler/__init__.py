@@ -1,0 +1,19 @@
+"""Turns a model into a plan: a frontend makes IR, passes rewrite it, and lowering assigns kernels and buffers."""
+
+from collections.abc import Collection
+
+from woodstar.compiler.frontends.llm import import_llm
+from woodstar.compiler.lowering import lower
+from woodstar.compiler.passes import PASS_NAMES, optimize
+from woodstar.families import Architecture
+from woodstar.formats.checkpoint import Checkpoint
+from woodstar.runtime.plan import Plan
+
+__all__ = ["PASS_NAMES", "compile_llm"]
+
+
+def compile_llm(architecture: Architecture, checkpoint: Checkpoint, *, disabled_passes: Collection[str] = ()) -> Plan:
+    """A plan with the entry `step`. Only the names, types and shapes of the checkpoint's tensors go into it."""
+    module = import_llm(architecture.build, checkpoint)
+    optimize(module, disabled=disabled_passes)
+    return lower(module)

@@ -1,0 +1,1 @@
+"""Each frontend turns one kind of model into IR."""

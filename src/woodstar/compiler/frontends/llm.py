@@ -1,0 +1,161 @@
+"""Turns a family's calls on a Builder into the entry `step`."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import cast
+
+import numpy as np
+from numpy.typing import NDArray
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block, Region, SSAValue
+from xdsl.utils.exceptions import VerifyException
+
+from woodstar.compiler.ir.composites import Attention, RmsNorm, Rope, Softmax, WeightedSum
+from woodstar.compiler.ir.core import Constant, Entry, Gather, Map, Reduce, Reshape, TopK, Weight
+from woodstar.compiler.ir.dots import Dot, GroupedDot
+from woodstar.compiler.ir.op import Op, Yield
+from woodstar.compiler.ir.scalar import Formula
+from woodstar.compiler.ir.sizes import resolve, symbol
+from woodstar.compiler.ir.types import CacheLayout, CacheType, OffsetsType, TensorType, float_shape, shape_of
+from woodstar.errors import WoodstarError
+from woodstar.families.builder import Builder, Function, RopePairs, Value
+from woodstar.formats.checkpoint import Checkpoint
+
+
+def import_llm(build: Callable[[Builder], Value], checkpoint: Checkpoint) -> ModuleOp:
+    """step(tokens, positions, rows, offsets, caches...) -> (logits, caches...). `build` gives every token's logits."""
+    builder = _StepBuilder(checkpoint)
+    try:
+        return ModuleOp([builder.finish(build(builder))])
+    except VerifyException as error:
+        raise WoodstarError(
+            f"{checkpoint.path} has settings that contradict each other: {error}. Download or convert it again."
+        ) from error
+
+
+@dataclass(frozen=True)
+class _Value:
+    builder: "_StepBuilder"
+    ssa: SSAValue
+
+    def __add__(self, other: "_Value | float") -> "_Value":
+        return self.builder.map("add", self, other)
+
+    def __mul__(self, other: "_Value | float") -> "_Value":
+        return self.builder.map("mul", self, other)
+
+    def __truediv__(self, other: "_Value | float") -> "_Value":
+        return self.builder.map("div", self, other)
+
+
+def _ssa(value: Value) -> SSAValue:
+    assert isinstance(value, _Value)
+    return value.ssa
+
+
+class _StepBuilder:
+    """See `families.builder.Builder` for what the methods mean."""
+
+    def __init__(self, checkpoint: Checkpoint) -> None:
+        self._checkpoint = checkpoint
+        per_token, per_row = (TensorType.of((symbol(name),), "i32") for name in ("tokens", "rows"))
+        self._block = Block(arg_types=[per_token, per_token, per_row, OffsetsType()])
+        for argument, name in zip(self._block.args, ("tokens", "positions", "rows", "offsets"), strict=True):
+            argument.name_hint = name
+        tokens, positions, self._rows, self._offsets = self._block.args
+        self._caches: list[SSAValue] = []
+        self._weights: dict[str, _Value] = {}
+        self.tokens = _Value(self, tokens)
+        self.positions = self.reshape(_Value(self, positions), 1)
+
+    def finish(self, logits: Value) -> Entry:
+        wanted = self._add(Gather(_ssa(logits), self._rows))
+        self._block.add_op(Yield(wanted.ssa, *self._caches))
+        inputs = ("tokens", "positions", "rows")
+        return Entry(regions=[Region(self._block)], sym_name="step", inputs=inputs, outputs=("logits",))
+
+    def _add(self, op: Op) -> _Value:
+        self._block.add_op(op)
+        return _Value(self, op.result)
+
+    def map(self, function: str, *operands: Value | float) -> _Value:
+        leaves = (x.ssa if isinstance(x, _Value) else cast(float, x) for x in operands)
+        return self._add(Map.of(Formula.call(function, *leaves)))
+
+    def weight(self, name: str, *shape: int) -> Value:
+        path, tensor = self._checkpoint.path, self._checkpoint.tensors.get(name)
+        if tensor is None:
+            raise WoodstarError(
+                f"{path} has no tensor {name}; its settings call for one of shape {list(shape)}. "
+                "Download or convert it again."
+            )
+        if tensor.shape != shape:
+            raise WoodstarError(
+                f"{path}: the tensor {name} has the shape {list(tensor.shape)}, but its settings call for "
+                f"{list(shape)}. Download or convert it again."
+            )
+        if name not in self._weights:
+            self._weights[name] = self._add(Weight(tensor=name, types=[TensorType.of(shape, tensor.type.name)]))
+        return self._weights[name]
+
+    def constant(self, values: NDArray[np.float32]) -> Value:
+        return self._add(Constant(value=values))
+
+    def lookup(self, table: Value, ids: Value) -> Value:
+        return self._add(Gather(_ssa(table), _ssa(ids)))
+
+    def linear(self, x: Value, weight: Value) -> Value:
+        return self._add(Dot(_ssa(x), _ssa(weight)))
+
+    def expert_linear(self, x: Value, weights: Value, chosen: Value) -> Value:
+        return self._add(GroupedDot(_ssa(x), _ssa(weights), _ssa(chosen)))
+
+    def reshape(self, x: Value, *sizes: int) -> Value:
+        tokens, *present = shape_of(_ssa(x))
+        # An op that changes nothing would only stand between ops that could fuse.
+        return x if tuple(present) == sizes else self._add(Reshape.of(_ssa(x), (tokens, *sizes)))
+
+    def apply(self, function: Function, x: Value) -> Value:
+        match function:
+            case "relu":
+                return self.map("max", x, 0.0)
+            case "gelu":
+                return x * 0.5 * (self.map("erf", x * math.sqrt(0.5)) + 1.0)
+            case "gelu_tanh":
+                return x * 0.5 * (self.map("tanh", (x + x * x * x * 0.044715) * math.sqrt(2 / math.pi)) + 1.0)
+            case _:
+                return self.map(function, x)
+
+    def clip(self, x: Value, low: float, high: float) -> Value:
+        return self.map("min", self.map("max", x, low), high)
+
+    def rms_norm(self, x: Value, gain: Value, epsilon: float) -> Value:
+        return self._add(RmsNorm(_ssa(x), _ssa(gain), epsilon=float(epsilon)))
+
+    def softmax(self, x: Value) -> Value:
+        return self._add(Softmax(_ssa(x)))
+
+    def sum(self, x: Value) -> Value:
+        return self._add(Reduce(_ssa(x), kind="sum"))
+
+    def top_k(self, x: Value, k: int) -> tuple[Value, Value]:
+        op = TopK(_ssa(x), k=k)
+        return self._add(op), _Value(self, op.results[1])
+
+    def weighted_sum(self, x: Value, weights: Value) -> Value:
+        return self._add(WeightedSum(_ssa(x), _ssa(weights)))
+
+    def rope(self, x: Value, cos: Value, sin: Value, pairs: RopePairs) -> Value:
+        return self._add(Rope(_ssa(x), _ssa(cos), _ssa(sin), pairs=pairs))
+
+    def attention(self, q: Value, k: Value, v: Value, *, scale: float, window: int | None) -> Value:
+        heads, key_width, value_width = (
+            resolve(size, {}) for size in (*float_shape(_ssa(k), 3)[1:], float_shape(_ssa(v), 3)[2])
+        )
+        layout = CacheLayout(heads, key_width, value_width, window or 0)
+        cache = self._block.insert_arg(CacheType(layout), len(self._block.args))
+        cache.name_hint = "cache"
+        op = Attention(cache, self._offsets, _ssa(q), _ssa(k), _ssa(v), scale=float(scale))
+        self._caches.append(op.results[1])
+        return self._add(op)

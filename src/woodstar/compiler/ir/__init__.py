@@ -1,0 +1,1 @@
+"""The `ws` dialect: its sizes, types and ops, their text form, and their meaning in NumPy."""

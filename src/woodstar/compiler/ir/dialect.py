@@ -1,0 +1,31 @@
+"""The dialect as a whole, and its text form. `str(module)` prints; `parse` reads that back."""
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import Builtin, ModuleOp
+from xdsl.ir import Dialect
+from xdsl.parser import Parser
+
+from woodstar.compiler.ir import composites, core, dots, scalar, types
+from woodstar.compiler.ir.op import Yield
+
+WS = Dialect(
+    "ws",
+    [
+        *(core.Entry, Yield, scalar.Literal),
+        *scalar.SCALAR_OPS.values(),
+        *(core.Weight, core.Constant, core.Map, core.Reduce, core.TopK, core.Gather, core.Reshape),
+        *(dots.Dot, dots.GroupedDot, dots.FusedDot),
+        *(composites.RmsNorm, composites.Softmax, composites.WeightedSum, composites.Rope, composites.Attention),
+    ],
+    [types.TensorType, types.CacheType, types.OffsetsType],
+)
+
+
+def parse(text: str) -> ModuleOp:
+    """Result types that follow from the operands may be left out."""
+    context = Context()
+    context.load_dialect(Builtin)
+    context.load_dialect(WS)
+    module = Parser(context, text).parse_module()
+    module.verify()
+    return module

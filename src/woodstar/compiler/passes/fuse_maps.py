@@ -1,0 +1,29 @@
+"""Join a map with the maps that feed it alone, so that the values between them are never stored."""
+
+from woodstar.compiler.ir.core import Entry, Map
+from woodstar.compiler.ir.op import producer
+from woodstar.compiler.ir.types import shape_of
+from woodstar.compiler.lowering.limits import map_fits
+from woodstar.compiler.passes.editing import fuse, used_only_by
+
+
+def fuse_maps(entry: Entry) -> None:
+    for op in entry.ops:
+        # Absorbing one map may leave this one as the only user of another, as in x * f(x).
+        growing = op if isinstance(op, Map) else None
+        while growing:
+            growing = _absorb_one(growing)
+
+
+def _absorb_one(op: Map) -> Map | None:
+    shape = shape_of(op.result)
+    for operand in op.operands:
+        inner = producer(operand, Map)
+        # A smaller map would be computed again for each element that it is broadcast to.
+        if inner and shape_of(operand) == shape and used_only_by(operand, op):
+            formula = op.formula.inline(operand, inner.formula)
+            if map_fits(formula, shape):
+                fused = Map.of(formula)
+                fuse(op, fused, inner)
+                return fused
+    return None
