@@ -10,12 +10,12 @@ PACKAGE = Path(__file__).parent.parent
 
 @cache
 def build_hash(package: Path = PACKAGE) -> str:
-    """A hash of the sources and the native build. Any change to them may change a plan or the layout of panels."""
+    """A hash of the sources, their tables and the native build. Any change may alter a plan or the panels."""
     digest = hashlib.sha256()
     for folder, subfolders, files in os.walk(package):
         subfolders[:] = sorted(name for name in subfolders if name != "__pycache__")
         for name in sorted(files):
-            if name.endswith((".py", ".so")):
+            if name.endswith((".py", ".so", ".json")):
                 with open(f"{folder}/{name}", "rb", buffering=0) as file:  # noqa: PTH123 (pathlib doubles the time)
                     digest.update(os.fsencode(name) + b"\0")
                     while piece := file.read(1 << 16):

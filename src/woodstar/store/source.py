@@ -56,7 +56,7 @@ def resolve(model: str | os.PathLike[str], *, weights: bool = True) -> Source:
 
 def local_path(text: str) -> Path:
     """Links are kept, since the other parts of a split model lie beside the link, not beside its target."""
-    return Path(os.path.abspath(os.path.expanduser(text)))  # noqa: PTH100, PTH111
+    return Path(os.path.expanduser(text)).absolute()  # noqa: PTH111 (pathlib's raises for an unknown ~user)
 
 
 def _source(name: str, path: Path) -> Source:
