@@ -1,0 +1,101 @@
+"""Chat templates: from a model's files to a record, and from messages to token ids."""
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from woodstar.errors import WoodstarError
+from woodstar.llm.chat_messages import map_strings, plain_messages
+from woodstar.vocab import Vocab, control_tokens, encode_prompt
+
+Messages = Sequence[Mapping[str, Any]]
+
+# Cuneiform signs: they have no case, are no spaces, and `repr` leaves them as they are.
+_MARKS = [chr(point) for point in range(0x12000, 0x12300)]
+
+
+def read_template(path: Path) -> dict[str, Any]:
+    """The templates of a GGUF file or a folder, by name, and the special tokens that they use, as JSON values."""
+    from woodstar.llm.chat_files import read_file, read_folder
+
+    templates, tokens = read_folder(path) if path.is_dir() else read_file(path)
+    return {"templates": templates, "tokens": tokens}
+
+
+class ChatTemplate:
+    """`record` comes from `read_template`, and `name` is the model's, for messages. Threads may share it."""
+
+    def __init__(self, record: Mapping[str, Any], vocab: Vocab, name: str) -> None:
+        self._templates: dict[str, str] = record["templates"]
+        self._tokens: dict[str, str] = record["tokens"]
+        self._vocab = vocab
+        self._name = name
+
+    def render(
+        self,
+        messages: Messages,
+        *,
+        tools: Messages | None = None,
+        add_generation_prompt: bool = True,
+        variables: Mapping[str, Any] | None = None,
+    ) -> str:
+        """The prompt as text. `variables` are further inputs of the template, such as enable_thinking."""
+        return "".join(self._parts(messages, tools, add_generation_prompt, variables))
+
+    def encode(
+        self,
+        messages: Messages,
+        *,
+        tools: Messages | None = None,
+        add_generation_prompt: bool = True,
+        variables: Mapping[str, Any] | None = None,
+    ) -> list[int]:
+        """The prompt's ids. Only the template's own control tokens become control tokens."""
+        return encode_prompt(self._vocab, self._parts(messages, tools, add_generation_prompt, variables))
+
+    def _parts(self, messages: object, tools: object, add_generation_prompt: bool, variables: object) -> list[str]:
+        """The prompt, cut before each control token that came from the caller.
+
+        A mark goes before each of those, and through the template with it. The token itself stays in place, so a
+        template that looks for one, as some do for </think>, still finds it.
+        """
+        from woodstar.llm.chat_sandbox import render
+
+        source = self._source(has_tools=bool(tools))
+        inputs = _inputs(messages, tools, variables, source)
+        used = set(json.dumps([inputs, source, self._tokens], ensure_ascii=False))
+        mark = next((mark for mark in _MARKS if mark not in used), None)
+        if mark is None:
+            raise WoodstarError("The messages hold every cuneiform sign, and Woodstar needs one for its own use.")
+        marked = map_strings(inputs, lambda text: self._control_starts.sub(mark, text))
+        context = self._tokens | marked | {"add_generation_prompt": bool(add_generation_prompt)}
+        return render(source, context, mark, self._name).split(mark)
+
+    @cached_property
+    def _control_starts(self) -> re.Pattern[str]:
+        return re.compile(f"(?={'|'.join(map(re.escape, control_tokens(self._vocab))) or '(?!)'})")
+
+    def _source(self, *, has_tools: bool) -> str:
+        source = (has_tools and self._templates.get("tool_use")) or self._templates.get("default")
+        if not source:
+            raise WoodstarError(
+                f"{self._name} has no chat template, so it is probably a base model. "
+                "Give it a plain prompt, with `generate` or --raw, or use its instruction-tuned version."
+            )
+        return source
+
+
+def _inputs(messages: object, tools: object, variables: object, source: str) -> dict[str, Any]:
+    """All that the template gets from the caller, checked, as plain JSON values."""
+    if not (tools is None or (isinstance(tools, list | tuple) and all(isinstance(tool, Mapping) for tool in tools))):
+        raise WoodstarError("tools must be a list of dicts, each the JSON schema of one tool.")
+    if not (variables is None or isinstance(variables, Mapping)):
+        raise WoodstarError(f"A template's variables must be a dict, not {type(variables).__name__}.")
+    checked = plain_messages(messages, knows_developer="developer" in source)
+    inputs: dict[str, Any] = map_strings(
+        {"documents": None, **(variables or {}), "messages": checked, "tools": tools or None}, str.__str__
+    )
+    return inputs

@@ -1,0 +1,144 @@
+"""A vocabulary image, opened."""
+
+import operator
+import os
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from itertools import accumulate
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from woodstar.errors import WoodstarError
+from woodstar.runtime._native import vocab as native
+from woodstar.vocab.spelling import token_key, token_spelling, utf8
+
+
+class Vocab:
+    """Turns text into token ids and back. It never changes, so threads may share it. Make one with `Vocab.load`."""
+
+    def __init__(self, image: NDArray[np.uint8]) -> None:
+        self._bytes = image
+        self._image = native.Image(image)
+
+    @classmethod
+    def load(cls, source: str | os.PathLike[str]) -> "Vocab":
+        """Open a saved vocabulary, a tokenizer.json, a tokenizer.model, or the vocabulary of a model."""
+        path = Path(os.path.expanduser(source))  # noqa: PTH111 (pathlib's fails without a home folder)
+        if not _is_image(path):
+            return cls._import(source)
+        try:
+            return cls(np.memmap(path, np.uint8, "r"))
+        except WoodstarError as error:
+            raise WoodstarError(f"{path}: {error}") from None
+
+    @classmethod
+    def _import(cls, source: str | os.PathLike[str]) -> "Vocab":
+        from woodstar.store import cache, resolve
+
+        found = resolve(source, weights=False)
+        entry = cache.Entry("vocabulary", found)
+        if cached := entry.find():
+            with suppress(WoodstarError, OSError):
+                return cls(np.memmap(cached, np.uint8, "r"))
+            entry.discard()
+
+        from woodstar.vocab.importers import build_image
+
+        image = build_image(found.path)
+        with suppress(cache.Unavailable):
+            entry.save(image)
+        return cls(np.frombuffer(image, np.uint8))
+
+    def __len__(self) -> int:
+        return self._image.token_count
+
+    def __repr__(self) -> str:
+        return f"<Vocab of {len(self):,} tokens>"
+
+    def encode(self, text: str, *, add_special: bool = False, parse_special: bool = False) -> list[int]:
+        """The ids of `text`.
+
+        `add_special` adds the tokens that the model expects around a text, such as its start token.
+        With `parse_special`, a control token that is spelled out in the text becomes that token.
+        """
+        ids: list[int] = self.encode_array(text, add_special=add_special, parse_special=parse_special).tolist()
+        return ids
+
+    def encode_array(self, text: str, *, add_special: bool = False, parse_special: bool = False) -> NDArray[np.int32]:
+        """As `encode`, without a list in between."""
+        ids = self._image.encode(utf8(text, "The text"), bool(parse_special), ())
+        if not add_special:
+            return ids
+        return np.concatenate([np.array(self._image.prefix, np.int32), ids, np.array(self._image.suffix, np.int32)])
+
+    def decode(self, ids: Iterable[int] | NDArray[np.integer], *, skip_special: bool = False) -> str:
+        """The text of `ids`. Bytes that are not UTF-8 become U+FFFD."""
+        if not isinstance(ids, Iterable):
+            raise WoodstarError(f"decode takes a list of token ids, not {type(ids).__name__}.")
+        return self._image.decode(np.fromiter(map(self._checked, ids), np.int32), bool(skip_special))
+
+    def token_to_id(self, token: str) -> int | None:
+        """The id of a token as the vocabulary spells it ('Ġthe', '▁the'), or None."""
+        utf8(token, "A token")
+        id = self._image.find(*token_key(token, self._image.byte_level))
+        return None if id < 0 else id
+
+    def id_to_token(self, id: int) -> str:
+        """The token as the vocabulary spells it."""
+        return token_spelling(*self._image.key(self._checked(id)))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the image, which `load` opens without parsing."""
+        target = Path(path)
+        partial = target.parent / f".{os.urandom(8).hex()}.partial"
+        try:
+            try:
+                partial.write_bytes(self._bytes.data)
+                partial.replace(target)
+            finally:
+                partial.unlink(missing_ok=True)
+        except OSError as error:
+            raise WoodstarError(f"Cannot write {target}: {error.strerror}.") from None
+
+    def _checked(self, id: int | np.integer) -> int:
+        try:
+            number = operator.index(id)
+        except TypeError:
+            raise WoodstarError(f"A token id must be an integer, not {type(id).__name__}.") from None
+        if not 0 <= number < len(self):
+            raise WoodstarError(f"Token id {number} is out of range: this vocabulary has ids 0 to {len(self) - 1}.")
+        return number
+
+
+def _is_image(path: Path) -> bool:
+    try:
+        if not path.is_file():
+            return False
+        with path.open("rb") as file:
+            return file.read(len(native.MAGIC)) == native.MAGIC
+    except OSError as error:
+        raise WoodstarError(f"Cannot read {path}: {error.strerror}.") from None
+
+
+def encode_prompt(vocab: Vocab, text: str | Sequence[str], *, parse_special: bool = True) -> list[int]:
+    """The ids of a text to continue: the model's start token comes exactly once, and no end token is added.
+
+    The text may come in parts, which are joined. A control token at the start of a later part stays text.
+    """
+    parts = [utf8(part, "The prompt") for part in ([text] if isinstance(text, str) else text)]
+    literals = list(accumulate(map(len, parts[:-1])))
+    ids: list[int] = vocab._image.encode(b"".join(parts), bool(parse_special), literals).tolist()
+    start = vocab._image.prefix
+    return ids if ids[: len(start)] == start else start + ids
+
+
+def end_tokens(vocab: Vocab) -> list[int]:
+    """The ids that the tokenizer's own files name as ending a text or a turn."""
+    return vocab._image.ends
+
+
+def control_tokens(vocab: Vocab) -> list[str]:
+    """The special tokens, as they would be typed."""
+    return [vocab.id_to_token(id) for id in vocab._image.special_ids()]
