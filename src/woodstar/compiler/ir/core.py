@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 from xdsl.irdl import traits_def
+from xdsl.printer import Printer
 from xdsl.traits import IsolatedFromAbove
 
 from woodstar.compiler.ir.op import Array, Environment, Op, Setting, Yield
@@ -88,6 +89,12 @@ class Constant(Op):
 
     def evaluate(self, environment: Environment, *operands: Any) -> Sequence[Array]:
         return [self.value if self.value.dtype.kind == "i" else self.value.astype(environment.dtype)]
+
+    def print(self, printer: Printer) -> None:
+        # As bytes, because xDSL misreads its own lists of floats where they hold infinities or large whole numbers.
+        type = tensor_type(self.result)
+        dense = f'dense<"0x{self.value.tobytes().hex()}"> : tensor<{"x".join(map(str, [*type.shape, type.element]))}>'
+        printer.print_string(f"() {{value = {dense}}} : {type}")
 
 
 def broadcast(shapes: Iterable[Shape]) -> Shape:

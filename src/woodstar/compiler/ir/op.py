@@ -112,8 +112,8 @@ class Op(Operation):
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
-        operands = parser.parse_comma_separated_list(parser.Delimiter.PAREN, parser.parse_operand)
-        settings: dict[str, Any] = parser.parse_optional_attr_dict()
+        operands = parser.parse_comma_separated_list(parser.Delimiter.PAREN, lambda: _parse_operand(parser))
+        settings = {name: _from_attribute(value) for name, value in parser.parse_optional_attr_dict().items()}
         regions = parser.parse_region_list()
         types = []
         if parser.parse_optional_punctuation(":"):
@@ -139,6 +139,15 @@ def producer(value: SSAValue, kind: type[T]) -> T | None:
 def to_f32(value: float) -> float:
     with np.errstate(over="ignore"):
         return float(np.float32(value))
+
+
+def _parse_operand(parser: Parser) -> SSAValue:
+    """An op is verified as it is parsed, so its operands must be defined already."""
+    operand = parser.parse_unresolved_operand()
+    defined = parser.ssa_values.get(operand.operand_name, ())
+    if operand.index >= len(defined):
+        parser.raise_error("this value is used before it is made", operand.span)
+    return defined[operand.index]
 
 
 def _to_attribute(value: Any) -> Attribute:

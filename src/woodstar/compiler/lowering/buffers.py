@@ -45,7 +45,10 @@ class Tables:
 
 
 class Slots:
-    """A slot only ever grows, so a value goes where it adds the least: best of all, where its like was before."""
+    """A slot only ever grows, so it is shared only by values of about one size.
+
+    Otherwise small values would occupy the large slots, and the large values would in time enlarge all the rest.
+    """
 
     # Sizes are compared with every symbol at a typical value.
     _TYPICAL = 64
@@ -56,15 +59,12 @@ class Slots:
 
     def take(self, size: Size) -> int:
         wanted = resolve(size, defaultdict(lambda: self._TYPICAL))
-        if not self._free:
-            self._free.append(len(self._capacities))
-            self._capacities.append(0)
-
-        def misfit(slot: int) -> tuple[bool, int]:
-            return self._capacities[slot] < wanted, abs(self._capacities[slot] - wanted)
-
         # Among equals, the one freed last is the likeliest to be in the CPU's cache.
-        slot = min(reversed(self._free), key=misfit)
+        near = [slot for slot in reversed(self._free) if wanted / 2 <= self._capacities[slot] <= wanted * 2]
+        if not near:
+            self._capacities.append(wanted)
+            return len(self._capacities) - 1
+        slot = min(near, key=lambda slot: (self._capacities[slot] < wanted, abs(self._capacities[slot] - wanted)))
         self._free.remove(slot)
         self._capacities[slot] = max(self._capacities[slot], wanted)
         return slot
