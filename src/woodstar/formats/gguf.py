@@ -99,17 +99,18 @@ def read_gguf(path: Path) -> Checkpoint:
             raise WoodstarError(f"{part_path} is missing: the model has {count} parts. Download it beside the others.")
 
     parts = [given if part_path == path else _read_part(part_path) for part_path in paths]
-    tensors = {name: tensor for part in parts for name, tensor in part.tensors.items()}
+    total = parts[0].metadata.get("split.tensors.count")
     for number, part in enumerate(parts):
-        for key, expected in ("split.no", number), ("split.count", count), ("split.tensors.count", len(tensors)):
+        for key, expected in ("split.no", number), ("split.count", count), ("split.tensors.count", total):
             found = part.metadata.get(key)
             if not isinstance(found, int) or found != expected:
                 raise WoodstarError(
                     f"{part.path} does not belong with the other parts: its {key} is {found!r:.40}, not {expected}. "
                     "Download all the parts again."
                 )
-    if len(tensors) != sum(len(part.tensors) for part in parts):
-        raise damaged(path, "two of its parts hold the same tensor")
+    tensors = {name: tensor for part in parts for name, tensor in part.tensors.items()}
+    if not len(tensors) == sum(len(part.tensors) for part in parts) == total:
+        raise damaged(path, f"its parts do not hold each of its {total} tensors once")
     return Checkpoint(paths[0], parts[0].metadata, tensors)
 
 

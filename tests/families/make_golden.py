@@ -1,0 +1,65 @@
+"""Writes golden.npz and default_configs.json with transformers, in f32.
+
+Run it from the project's root, in an environment with torch, transformers 5 and gguf:
+
+    python -m tests.families.make_golden
+"""
+
+import json
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import torch
+import transformers
+
+from tests.families.cases import CASES, DEFAULT_CONFIGS, GOLDEN, TOKENS, case_model, kept
+from tests.tiny_models import FAMILIES
+
+# Where two experts' scores are closer than this, rounding may pick either, and the case would test nothing steady.
+LEAST_ROUTER_MARGIN = 2e-5
+
+
+def check_margin(router, inputs, _):
+    scores = (inputs[0].reshape(-1, router.weight.shape[1]) @ router.weight.T).sort(descending=True).values
+    if router.top_k < scores.shape[1]:
+        margin = (scores[:, router.top_k - 1] - scores[:, router.top_k]).min()
+        assert margin > LEAST_ROUTER_MARGIN, f"two experts are only {margin} apart: give this case another seed"
+
+
+def logits(folder):
+    model, report = transformers.AutoModelForCausalLM.from_pretrained(
+        folder,
+        dtype=torch.float32,
+        attn_implementation="eager",
+        experts_implementation="eager",
+        output_loading_info=True,
+    )
+    assert not any(report.values()), report
+    for module in model.modules():
+        if type(module).__name__.endswith("TopKRouter"):
+            module.register_forward_hook(check_margin)
+    with torch.no_grad():
+        return model(torch.from_numpy(TOKENS)[None], use_cache=False).logits[0].numpy()
+
+
+def main():
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    golden = {}
+    for name in CASES:
+        print(name)
+        model = case_model(name)
+        with tempfile.TemporaryDirectory() as scratch:
+            result = logits(model.write_folder(Path(scratch, "published")))
+            if any("expert" in key or "input_linear" in key for key in model.weights):
+                assert np.array_equal(result, logits(model.write_folder(Path(scratch, "fused"), fused_experts=True)))
+        golden[name] = kept(result)
+    np.savez_compressed(GOLDEN, **golden)
+
+    configs = [transformers.AutoConfig.for_model(family).to_diff_dict() for family in FAMILIES]
+    DEFAULT_CONFIGS.write_text("[\n" + ",\n".join(json.dumps(config, sort_keys=True) for config in configs) + "\n]\n")
+
+
+if __name__ == "__main__":
+    main()
