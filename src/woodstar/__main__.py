@@ -1,0 +1,3 @@
+from woodstar.cli import main
+
+main()

@@ -1,0 +1,127 @@
+"""The options that several commands share. A group's fields are named as the Python API's keywords."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, is_dataclass
+from functools import wraps
+from typing import TYPE_CHECKING, Annotated, Any, Literal, cast
+
+from typer import Argument, BadParameter, Option
+
+from woodstar.errors import WoodstarError
+
+if TYPE_CHECKING:
+    from woodstar.llm import LLM
+    from woodstar.llm.options import GenerationOptions
+
+DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+def require_text(argument: str | None) -> str | None:
+    """Python keeps an argument's undecodable bytes as lone surrogates, which are no text."""
+    if argument is not None and any("\udc80" <= character <= "\udcff" for character in argument):
+        raise BadParameter("it is not UTF-8 text. Check the terminal's encoding.")
+    return argument
+
+
+Model = Annotated[
+    str,
+    Argument(
+        metavar="MODEL",
+        help="A GGUF file, a Hugging Face folder, or a hub name: owner/name, owner/name@revision, owner/name:Q4_K_M.",
+    ),
+]
+Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
+System = Annotated[str | None, Option(metavar="TEXT", callback=require_text, help="The system message.")]
+Quant = Annotated[
+    Literal["auto", "original", "f32", "f16", "q8_0", "q4_0"],
+    Option(case_sensitive=False, help="The weights' type. auto is q8_0 for Hugging Face weights, and keeps a GGUF's."),
+]
+Context = Annotated[
+    int | None, Option(min=1, metavar="N", help="The most tokens in a sequence. By default, the model's limit.")
+]
+KvType = Annotated[Literal["f16", "f32", "q8_0"], Option(case_sensitive=False, help="The KV cache's type.")]
+
+
+@dataclass(frozen=True)
+class ModelOptions:
+    threads: Annotated[
+        int | None, Option("--threads", "-t", min=1, metavar="N", help="By default, one for each physical core.")
+    ] = None
+    quant: Quant = "auto"
+    context: Context = None
+    kv_type: KvType = "f16"
+    batch_tokens: Annotated[int, Option(min=1, metavar="N", help="The most tokens in one step.")] = 512
+    experts_per_token: Annotated[
+        int | None, Option(min=1, metavar="K", help="How many experts each token uses, in place of the model's number.")
+    ] = None
+    tokenizer: Annotated[
+        str | None, Option(metavar="SOURCE", help="Take the vocabulary from this file, folder or hub name.")
+    ] = None
+    affinity: Annotated[
+        str | None, Option(metavar="CPUS", help="Keep the threads on these CPUs: a list (0,2-3) or a mask (0x5).")
+    ] = None
+    pin_memory: Annotated[bool, Option("--pin-memory", help="Lock the weights in RAM.")] = False
+    speculate: Annotated[
+        Literal["ngram"] | None, Option(help="Guess tokens ahead from the text so far. It changes no answer.")
+    ] = None
+
+    def load(self, model: str) -> "LLM":
+        from woodstar.llm import LLM
+        from woodstar.runtime.topology import parse_affinity
+
+        keywords = asdict(self)
+        try:
+            keywords["affinity"] = None if self.affinity is None else parse_affinity(self.affinity)
+        except WoodstarError as error:
+            raise BadParameter(str(error), param_hint="'--affinity'") from error
+        return LLM(model, **keywords)
+
+
+@dataclass(frozen=True)
+class SamplingOptions:
+    """None leaves the choice to the model's generation config."""
+
+    max_tokens: Annotated[
+        int | None, Option("--max-tokens", "-n", min=0, metavar="N", help="The most new tokens in an answer.")
+    ] = None
+    temperature: Annotated[float | None, Option(min=0, metavar="T", help="0 always takes the likeliest token.")] = None
+    top_k: Annotated[int | None, Option(min=0, metavar="K", help="Draw from the K likeliest tokens; 0 is all.")] = None
+    top_p: Annotated[
+        float | None, Option(min=0, max=1, metavar="P", help="Draw from the likeliest tokens that add up to P.")
+    ] = None
+    min_p: Annotated[
+        float | None, Option(min=0, max=1, metavar="P", help="Draw from tokens at least P times as likely as the best.")
+    ] = None
+    repetition_penalty: Annotated[
+        float | None, Option(min=0, metavar="X", help="Above 1, discourages tokens that have already appeared.")
+    ] = None
+    seed: Annotated[int | None, Option(min=0, metavar="N", help="Makes sampling repeatable.")] = None
+    stop: Annotated[list[str] | None, Option(metavar="TEXT", help="End an answer at this text. May be repeated.")] = (
+        None
+    )
+    ignore_eos: Annotated[bool, Option("--ignore-eos", help="Go on past the model's end tokens.")] = False
+
+    def keywords(self) -> "GenerationOptions":
+        return cast("GenerationOptions", asdict(self))
+
+
+def with_option_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """Show Typer the fields of each dataclass parameter as options, and hand the command the filled dataclass."""
+    parameters = inspect.signature(command).parameters.values()
+    groups = {p.name: p.annotation for p in parameters if isinstance(p.annotation, type) and is_dataclass(p.annotation)}
+    fields = {name: inspect.signature(group).parameters for name, group in groups.items()}
+
+    @wraps(command)
+    def flattened(**given: Any) -> None:
+        filled = {name: group(**{field: given.pop(field) for field in fields[name]}) for name, group in groups.items()}
+        command(**given, **filled)
+
+    flat = [
+        option.replace(kind=inspect.Parameter.KEYWORD_ONLY)
+        for parameter in parameters
+        for option in (fields[parameter.name].values() if parameter.name in groups else (parameter,))
+    ]
+    flattened.__signature__ = inspect.Signature(flat)  # type: ignore[attr-defined]
+    flattened.__annotations__ = {option.name: option.annotation for option in flat}
+    return flattened

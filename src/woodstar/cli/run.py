@@ -1,0 +1,85 @@
+"""`woodstar run`"""
+
+import os
+from dataclasses import asdict
+from typing import Annotated
+
+from typer import BadParameter, Option, Typer
+
+from woodstar.cli import answers, output
+from woodstar.cli.options import (
+    DEFAULT_MODEL,
+    Json,
+    Model,
+    ModelOptions,
+    SamplingOptions,
+    System,
+    require_text,
+    with_option_groups,
+)
+from woodstar.cli.prompts import STANDARD_INPUT, name_of, read_prompt
+from woodstar.errors import WoodstarError
+from woodstar.progress import note
+
+app = Typer()
+
+
+@app.command()
+@with_option_groups
+def run(
+    model: Model = DEFAULT_MODEL,
+    *,
+    prompt: Annotated[
+        str | None, Option("--prompt", "-p", metavar="TEXT", callback=require_text, help="The prompt.")
+    ] = None,
+    prompt_file: Annotated[
+        str | None, Option(metavar="FILE", help="A UTF-8 file with the prompt, or - for standard input. It follows -p.")
+    ] = None,
+    raw: Annotated[bool, Option("--raw", help="Continue the prompt as it is, with no chat template.")] = False,
+    system: System = None,
+    as_json: Json = False,
+    sampling: SamplingOptions,
+    loading: ModelOptions,
+) -> None:
+    """Answer one prompt.
+
+    With neither -p nor --prompt-file, the prompt is standard input.
+    """
+    if raw and system is not None:
+        raise BadParameter("--raw has no chat template to put a system message in.", param_hint="'--system'")
+    text = _gather_prompt(prompt, prompt_file, raw)
+    with loading.load(model) as llm:
+        from woodstar.llm import Piece, internals
+
+        if not raw and system is None and not internals.has_chat_template(llm):
+            note(f"{internals.name(llm)} has no chat template, so it will continue the prompt, as with --raw.")
+            raw = True
+        messages = [] if system is None else [{"role": "system", "content": system}]
+        messages.append({"role": "user", "content": text})
+        options = sampling.keywords()
+
+        if as_json:
+            done = llm.generate(text, **options) if raw else llm.chat(messages, **options)
+            rates = zip(
+                ("prompt_tokens_per_second", "decode_tokens_per_second"), answers.speeds(done.usage), strict=True
+            )
+            output.write_json(asdict(done) | dict(rates) | answers.engine_facts(llm))
+            return
+        pieces: list[Piece] = []
+        answers.print_stream(llm.stream(text if raw else messages, **options), pieces)
+        answers.note_if_cut_off(llm, pieces[-1])
+        if usage := pieces[-1].usage:
+            note(f"{answers.describe_usage(usage)} {answers.describe_engine(llm)}.")
+
+
+def _gather_prompt(prompt: str | None, file: str | None, raw: bool) -> str:
+    if prompt is None and file is None:
+        if os.isatty(0):
+            raise BadParameter("give -p TEXT or --prompt-file FILE, or pipe text in.", param_hint="the prompt")
+        file = STANDARD_INPUT
+    parts = [] if prompt is None else [prompt]
+    if file is not None:
+        parts.append(read_prompt(file))
+        if not parts[-1] or not (raw or parts[-1].strip()):
+            raise WoodstarError(f"{name_of(file)} is empty, so there is no prompt. Put one there, or give it with -p.")
+    return "\n\n".join(parts)

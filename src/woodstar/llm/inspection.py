@@ -1,0 +1,113 @@
+"""What a model holds and what it would take to run, from its headers. No matrix is loaded."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from math import prod
+from typing import Any
+
+from woodstar.convert import open_checkpoint
+from woodstar.errors import WoodstarError
+from woodstar.families import Architecture, describe
+from woodstar.formats.blocks import BLOCK_TYPES
+from woodstar.formats.checkpoint import Tensor
+from woodstar.formats.gguf import read_gguf
+from woodstar.formats.json_file import read_json_object
+from woodstar.formats.safetensors import read_weights
+from woodstar.store import resolve
+
+# The KV store's granules; see native/runtime/kv.h.
+_PAGE_POSITIONS = 64
+_TILE_DIMENSIONS = 32
+
+
+@dataclass(frozen=True)
+class Totals:
+    tensors: int
+    parameters: int
+    bytes: int
+
+    @property
+    def bits_per_weight(self) -> float:
+        return 8 * self.bytes / self.parameters if self.parameters else 0.0
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What running takes. `weights` are as `quant` leaves them, and `kv_bytes` is for one sequence of `context`."""
+
+    architecture: Architecture
+    weights: Totals
+    active_parameters: int
+    context: int
+    kv_bytes: int
+    kv_bytes_per_token: int
+
+
+@dataclass(frozen=True)
+class Inspection:
+    """`metadata` and `tensors` are as stored. In place of `needs`, a model that can't run has the reason."""
+
+    name: str
+    format: str
+    metadata: Mapping[str, Any]
+    tensors: Mapping[str, Tensor]
+    needs: Needs | WoodstarError
+
+    def totals_by_type(self) -> dict[str, Totals]:
+        """The type with the most bytes comes first."""
+        tensors = self.tensors.values()
+        names = sorted({tensor.type.name for tensor in tensors})
+        totals = {name: add_up(tensor for tensor in tensors if tensor.type.name == name) for name in names}
+        return dict(sorted(totals.items(), key=lambda item: -item[1].bytes))
+
+
+def inspect_model(model: str, *, quant: str, context: int | None, kv_type: str) -> Inspection:
+    source = resolve(model)
+    metadata: Mapping[str, Any]
+    tensors: Mapping[str, Tensor]
+    if source.path.is_dir():
+        kind, tensors, metadata = (
+            "safetensors",
+            read_weights(source.path),
+            read_json_object(source.path / "config.json"),
+        )
+    else:
+        stored = read_gguf(source.path)
+        kind, tensors, metadata = "gguf", stored.tensors, stored.metadata
+    try:
+        checkpoint = open_checkpoint(source.path, quant)
+        needs: Needs | WoodstarError = _needs(describe(checkpoint), checkpoint.tensors, context, kv_type)
+    except WoodstarError as error:
+        needs = error
+    return Inspection(source.name, kind, metadata, tensors, needs)
+
+
+def add_up(tensors: Iterable[Tensor]) -> Totals:
+    sizes = [(prod(tensor.shape), tensor.nbytes) for tensor in tensors]
+    return Totals(len(sizes), sum(count for count, _ in sizes), sum(size for _, size in sizes))
+
+
+def _needs(architecture: Architecture, tensors: Mapping[str, Tensor], context: int | None, kv_type: str) -> Needs:
+    config, block = architecture.config, BLOCK_TYPES[kv_type]
+    context = context or architecture.context
+    # A stack of experts has three axes, and a token meets only some of the stack.
+    active = sum(
+        prod(shape[1:]) * architecture.experts_used if len(shape) == 3 else prod(shape)
+        for shape in architecture.shapes.values()
+    )
+    values = 2 * config.kv_heads * _round_up(config.head_width, _TILE_DIMENSIONS)
+    position_bytes = values // block.block_values * block.block_bytes  # in one layer
+    # A window seldom starts where a page does.
+    kept = (context if window is None else min(context, window + _PAGE_POSITIONS) for window in config.windows)
+    return Needs(
+        architecture,
+        add_up(tensors[name] for name in architecture.shapes),
+        active,
+        context,
+        position_bytes * sum(_round_up(positions, _PAGE_POSITIONS) for positions in kept),
+        position_bytes * architecture.layers,
+    )
+
+
+def _round_up(count: int, step: int) -> int:
+    return count + -count % step
