@@ -276,6 +276,16 @@ def test_dots_do_not_merge(second):
     check_unchanged("merge-dots", f"%a = ws.dot(%x, %u)\n%b = ws.softmax(%a)\n%y = {second}\nws.yield(%b, %y)")
 
 
+def test_stacks_of_unequal_height_do_not_merge():
+    check_unchanged(
+        "merge-dots",
+        """weight taller: f32[6, 4, 4]
+           %a = ws.grouped_dot(%x, %ups, %chosen)
+           %b = ws.grouped_dot(%x, %taller, %chosen)
+           ws.yield(%a, %b)""",
+    )
+
+
 def test_merging_stops_at_the_limits_of_a_call():
     def outputs(lines):
         body = "\n".join(f"%y{i} = {line}" for i, line in enumerate(lines))

@@ -53,6 +53,9 @@ def dot_fits(call: DotCall) -> bool:
     # x, the gain and the choices always have their places.
     if len(call.outputs) > MAX_DOT_OUTPUTS or 3 + sum(map(_operands, call.outputs)) > MAX_CALL_OPERANDS:
         return False
+    # The rows are grouped once, for all the stacks of matrices.
+    if len({shape_of(matrix)[:-2] for output in call.outputs for matrix in output.matrices}) > 1:
+        return False
     return all(
         len(output.matrices) <= MAX_DOT_MATRICES
         and _program_fits(output)
