@@ -68,6 +68,8 @@ def _print_contents(found: "Inspection", every_tensor: bool) -> None:
         (_clipped(name), f"{count:,}", " x ".join(map(str, shape)), type_name, show_size(count * size))
         for (name, shape, type_name, size), count in alike.items()
     ]
+    if not every_tensor:
+        tensors.sort()  # so that a name's rows of different types meet
     output.write("\nTensors\n")
     output.write_table([("Name", "Count", "Shape", "Type", "Size"), *tensors], right=(1, 4), indent="  ")
 

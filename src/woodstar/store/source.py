@@ -56,7 +56,10 @@ def resolve(model: str | os.PathLike[str], *, weights: bool = True) -> Source:
 
 def local_path(text: str) -> Path:
     """Links are kept, since the other parts of a split model lie beside the link, not beside its target."""
-    return Path(os.path.expanduser(text)).absolute()  # noqa: PTH111 (pathlib's raises for an unknown ~user)
+    path = Path(os.path.expanduser(text)).absolute()  # noqa: PTH111 (pathlib's raises for an unknown ~user)
+    if ".." not in path.parts:
+        return path
+    return Path(os.path.normpath(Path(os.path.realpath(path.parent), path.name)))
 
 
 def _source(name: str, path: Path) -> Source:

@@ -5,8 +5,8 @@ import hashlib
 import logging
 import os
 from http import HTTPStatus
+from io import BufferedRandom
 from pathlib import Path
-from typing import BinaryIO
 
 from huggingface_hub import constants, get_session
 from huggingface_hub.utils import build_hf_headers, hf_raise_for_status, httpx  # type: ignore[attr-defined]
@@ -28,30 +28,52 @@ def bytes_here(blob: Path, size: int) -> int:
 def fetch_blob(url: str, blob: Path, size: int, bar: Bar, *, shown_as: str) -> None:
     """The file gets its name, which is its SHA-256, only once its content has that hash."""
     blob.parent.mkdir(parents=True, exist_ok=True)
-    with _part_path(blob).open("a+b") as part:
+    with _part_path(blob).open("a+b") as file:
         try:
-            fcntl.flock(part, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             note(f"Waiting for another process that is downloading {shown_as}.")
-            fcntl.flock(part, fcntl.LOCK_EX)
+            fcntl.flock(file, fcntl.LOCK_EX)
         if blob.is_file() and blob.stat().st_size == size:
             _part_path(blob).unlink(missing_ok=True)
             return
+        part = _Part(file, bar)
         # If what an earlier process left turns out to be bad, one more try starts from nothing.
-        for _ in range(2 if part.seek(0, os.SEEK_END) else 1):
-            _fetch_rest(url, part, size, bar)
-            part.seek(0)
-            if hashlib.file_digest(part, "sha256").hexdigest() == blob.name:
-                os.fsync(part.fileno())
+        for _ in range(2 if part.size else 1):
+            _fetch_rest(url, part, size)
+            if part.hash.hexdigest() == blob.name:
+                file.flush()
+                os.fsync(file.fileno())
                 _part_path(blob).replace(blob)
                 return
-            _start_again(part, bar)
+            part.start_again()
     raise WoodstarError(f"{shown_as} arrived damaged: its SHA-256 is not the one that the hub lists. Run again.")
 
 
-def _fetch_rest(url: str, part: BinaryIO, size: int, bar: Bar) -> None:
+class _Part:
+    """The start of a file, hashed as it grows."""
+
+    def __init__(self, file: BufferedRandom, bar: Bar) -> None:
+        self._file, self._bar = file, bar
+        file.seek(0)
+        self.hash = hashlib.file_digest(file, "sha256")
+        self.size = file.tell()
+
+    def append(self, piece: bytes) -> None:
+        self._file.write(piece)
+        self.hash.update(piece)
+        self.size += len(piece)
+        self._bar.advance(len(piece))
+
+    def start_again(self) -> None:
+        self._bar.advance(-self.size)
+        self._file.truncate(0)
+        self.hash, self.size = hashlib.sha256(), 0
+
+
+def _fetch_rest(url: str, part: _Part, size: int) -> None:
     """A dropped connection is opened again for as long as each one gets further."""
-    while (start := part.tell()) < size:
+    while (start := part.size) < size:
         headers = build_hf_headers(library_name="woodstar") | {"Accept-Encoding": "identity"}
         if start:
             headers["Range"] = f"bytes={start}-"
@@ -59,22 +81,16 @@ def _fetch_rest(url: str, part: BinaryIO, size: int, bar: Bar) -> None:
             with get_session().stream("GET", url, headers=headers, timeout=constants.HF_HUB_DOWNLOAD_TIMEOUT) as reply:
                 hf_raise_for_status(reply)
                 if reply.status_code != HTTPStatus.PARTIAL_CONTENT:
-                    _start_again(part, bar)
+                    part.start_again()
                 for piece in reply.iter_bytes():
-                    bar.advance(part.write(piece))
-                    if part.tell() > size:
+                    part.append(piece)
+                    if part.size > size:
                         break
             return
         except httpx.TransportError as error:
-            if part.tell() <= start:
+            if part.size <= start:
                 raise
-            _log.info("Resuming %s at byte %d after: %s", url, part.tell(), error)
-
-
-def _start_again(part: BinaryIO, bar: Bar) -> None:
-    bar.advance(-part.tell())
-    part.seek(0)
-    part.truncate()
+            _log.info("Resuming %s at byte %d after: %s", url, part.size, error)
 
 
 def _part_path(blob: Path) -> Path:
