@@ -1,1 +1,26 @@
-"""Woodstar runs language models on a CPU."""
+"""Woodstar runs language models on a CPU.
+
+The names in `__all__` are the public API; every submodule is internal.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from woodstar.errors import WoodstarError
+
+if TYPE_CHECKING:
+    from woodstar.llm import LLM, Completion, Piece, Usage
+    from woodstar.vocab import Vocab
+
+__all__ = ["LLM", "Completion", "Piece", "Usage", "Vocab", "WoodstarError"]
+
+
+def __getattr__(name: str) -> Any:
+    # Imported on first use, so that `woodstar --help` doesn't wait for NumPy.
+    if name not in __all__:
+        raise AttributeError(f"module 'woodstar' has no attribute {name!r}")
+    return getattr(import_module("woodstar.vocab" if name == "Vocab" else "woodstar.llm"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

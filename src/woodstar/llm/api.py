@@ -1,0 +1,184 @@
+"""`LLM`, the public face of a language model."""
+
+import logging
+import os
+from collections.abc import Generator, Iterable, Mapping, Sequence
+from typing import Any, Self, Unpack, cast
+
+import numpy as np
+from numpy.typing import NDArray
+
+from woodstar.errors import WoodstarError
+from woodstar.llm import options as check
+from woodstar.llm import reading, weights
+from woodstar.llm.chat import Messages
+from woodstar.llm.loading import load_model
+from woodstar.llm.options import GenerationOptions
+from woodstar.llm.prompts import Prompt, Prompts
+from woodstar.llm.requests import Caller, Generation, Scoring
+from woodstar.llm.results import Completion, Piece
+from woodstar.llm.scheduler import CLOSED, Scheduler
+from woodstar.llm.speculation import Drafter
+from woodstar.progress import note
+from woodstar.runtime import _native, topology
+from woodstar.vocab import TextStream, Vocab, end_tokens
+
+logger = logging.getLogger("woodstar")
+
+
+class LLM:
+    """A language model, ready to run. Any number of threads may call it at once, and are decoded together.
+
+    `model` is a GGUF file, a Hugging Face folder or a hub name. docs/python.md describes every option.
+    """
+
+    # `internals.load` varies these.
+    _disabled_passes: Sequence[str] = ()
+    _level: str | None = None
+
+    def __init__(
+        self,
+        model: str | os.PathLike[str],
+        *,
+        quant: str = "auto",
+        threads: int | None = None,
+        context: int | None = None,
+        kv_type: str = "f16",
+        speculate: str | None = None,
+        batch_tokens: int = 512,
+        experts_per_token: int | None = None,
+        tokenizer: str | os.PathLike[str] | None = None,
+        affinity: Iterable[int] | None = None,
+        pin_memory: bool = False,
+    ) -> None:
+        check.choice("kv_type", kv_type, check.KV_TYPES)
+        check.flag("pin_memory", pin_memory)
+        self._speculates = speculate is not None and bool(check.choice("speculate", speculate, check.SPECULATORS))
+        batch_tokens = check.whole_number("batch_tokens", batch_tokens, 1)
+        context = check.optional_count("context", context)
+        cpus = None if affinity is None else topology.parse_affinity(affinity)
+        self._threads = check.optional_count("threads", threads, check.MAX_THREADS) or _default_threads(cpus)
+        loaded = load_model(
+            check.model_name("model", model),
+            quant=str(quant),
+            experts_per_token=check.optional_count("experts_per_token", experts_per_token),
+            tokenizer=None if tokenizer is None else check.model_name("tokenizer", tokenizer),
+            disabled_passes=self._disabled_passes,
+        )
+        manifest = self._manifest = loaded.manifest
+        if context is not None and context > manifest.context:
+            note(f"{loaded.name} was made for {manifest.context:,} tokens of context. Beyond that it may answer badly.")
+        if pin_memory:
+            weights.pin(loaded.memory)
+        self._prompts = Prompts(loaded.name, manifest, loaded.vocab, context or manifest.context)
+        self._choices = min(manifest.choices, manifest.outputs if loaded.vocab is None else len(loaded.vocab))
+        self._end_tokens = frozenset(manifest.end_tokens + ([] if loaded.vocab is None else end_tokens(loaded.vocab)))
+
+        tensors = [loaded.memory[offset : offset + size] for offset, size in manifest.layout.extents]
+        program = _native.Program(manifest.plan, tensors, self._level)
+        self._level = program.level
+        self._open_scheduler: Scheduler | None = Scheduler(
+            _native.Context(program, self._threads, topology.choose_cpus(self._threads, cpus)),
+            _native.KvStore(program, kv_type),
+            manifest.outputs,
+            batch_tokens,
+        )
+
+    @property
+    def vocab(self) -> Vocab:
+        return self._prompts.require_vocab()
+
+    @property
+    def context(self) -> int:
+        """The most tokens that a prompt and its answer may have together."""
+        return self._prompts.context
+
+    def generate(self, prompt: Prompt, **options: Unpack[GenerationOptions]) -> Completion:
+        """Continue a text, or token ids. No chat template is applied."""
+        settings = self._settings(options)
+        return self._complete([self._prompts.encode(prompt, settings.parse_special)], settings, is_chat=False)[0]
+
+    def chat(self, messages: Messages, **options: Unpack[GenerationOptions]) -> Completion:
+        """Answer a conversation such as `[{"role": "user", "content": "Hello"}]`."""
+        settings = self._settings(options)
+        return self._complete([self._prompts.encode_chat(messages)], settings, is_chat=True)[0]
+
+    def stream(self, prompt: Prompt | Messages, **options: Unpack[GenerationOptions]) -> Generator[Piece, None, None]:
+        """`generate` or, for messages, `chat`, a piece at a time. Close or drop the generator to stop early."""
+        settings = self._settings(options)
+        is_chat = isinstance(prompt, Sequence) and any(isinstance(first, Mapping) for first in prompt[:1])
+        if is_chat:
+            tokens = self._prompts.encode_chat(cast("Messages", prompt))
+        else:
+            tokens = self._prompts.encode(cast("Prompt", prompt), settings.parse_special)
+        return reading.stream(self._scheduler, self._answer(tokens, Caller(streaming=True), settings, is_chat))
+
+    def generate_batch(self, prompts: Iterable[Prompt], **options: Unpack[GenerationOptions]) -> list[Completion]:
+        """`generate` for each prompt, with the same answers, but decoded together."""
+        settings = self._settings(options)
+        return self._complete(self._prompts.encode_batch(prompts, settings.parse_special), settings, is_chat=False)
+
+    def logits(self, token_ids: Sequence[int] | NDArray[np.integer[Any]]) -> NDArray[np.float32]:
+        """[len(token_ids), outputs]: row i scores the token after position i. It starts from an empty context."""
+        return self._score([token_ids], self.context)[0]
+
+    def close(self) -> None:
+        """Let go of the weights and the KV cache. Calls still running in other threads fail."""
+        scheduler, self._open_scheduler = self._open_scheduler, None
+        if scheduler is not None:
+            scheduler.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<LLM {self._prompts.name}>"
+
+    @property
+    def _scheduler(self) -> Scheduler:
+        scheduler = self._open_scheduler
+        if scheduler is None:
+            raise WoodstarError(CLOSED)
+        return scheduler
+
+    def _settings(self, options: GenerationOptions) -> check.Settings:
+        return check.check_options(options, self._manifest.sampling)
+
+    def _complete(self, prompts: list[list[int]], settings: check.Settings, *, is_chat: bool) -> list[Completion]:
+        caller = Caller(eager=bool(settings.stop))
+        answers = (self._answer(tokens, caller, settings, is_chat) for tokens in prompts)
+        return reading.complete(self._scheduler, caller, answers)
+
+    def _answer(self, tokens: list[int], caller: Caller, settings: check.Settings, is_chat: bool) -> reading.Answer:
+        sampling = settings.sampling
+        sampler = _native.Sampler(
+            choices=self._choices,
+            temperature=sampling.temperature if sampling.sample else 0,
+            top_k=sampling.top_k,
+            top_p=sampling.top_p,
+            min_p=sampling.min_p,
+            repetition_penalty=sampling.repetition_penalty,
+            repetition_window=sampling.repetition_window,
+            seed=settings.draw_seed(),
+        )
+        ends = frozenset() if settings.ignore_eos else self._end_tokens
+        request = Generation(tokens, caller, sampler, ends, min(len(tokens) + settings.max_tokens, self.context))
+        if self._speculates:
+            request.drafter = Drafter(tokens, self._manifest.step_cost)
+        if self._prompts.vocab is None and not settings.stop:
+            return reading.Answer(request, None)
+        return reading.Answer(request, TextStream(self.vocab, settings.stop, continuation=not is_chat))
+
+    def _score(self, sequences: Iterable[object], chunk: int) -> list[NDArray[np.float32]]:
+        caller = Caller()
+        requests = [Scoring(self._prompts.check_ids(ids), caller, self._manifest.outputs, chunk) for ids in sequences]
+        return reading.score(self._scheduler, caller, requests)
+
+
+def _default_threads(cpus: Sequence[int] | None) -> int:
+    count, reason = topology.default_threads(cpus)
+    logger.info("Using %d threads: %s.", count, reason)
+    return count

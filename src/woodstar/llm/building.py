@@ -1,0 +1,71 @@
+"""The cold start: from a model's own files to a manifest. It is imported only when the cache lacks something."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from woodstar.compiler import compile_llm
+from woodstar.families import Architecture, describe
+from woodstar.formats.checkpoint import Checkpoint
+from woodstar.llm.chat import read_template
+from woodstar.llm.defaults import read_defaults
+from woodstar.llm.manifest import Manifest
+from woodstar.llm.speculation import StepCost
+from woodstar.llm.weights import Layout, lay_out
+from woodstar.runtime.plan import Weight
+from woodstar.runtime.plan_file import encode_plan
+
+_UNUSED_TOKEN = 5  # GGUF's type for the tokens that pad a vocabulary to the output layer's size
+
+
+def build_manifest(
+    checkpoint: Checkpoint, experts_per_token: int | None, tokenizer: Path | None, disabled_passes: Sequence[str]
+) -> tuple[Manifest, Sequence[Weight]]:
+    architecture = describe(checkpoint, experts_per_token)
+    sampling, end_tokens = read_defaults(checkpoint)
+    plan = compile_llm(architecture, checkpoint, disabled_passes=disabled_passes)
+    layout = lay_out(plan.weights)
+    manifest = Manifest(
+        context=architecture.context,
+        outputs=architecture.outputs,
+        choices=architecture.outputs if tokenizer else _count_choices(checkpoint, architecture.outputs),
+        end_tokens=end_tokens,
+        has_tokenizer=tokenizer is not None or _has_tokenizer(checkpoint),
+        template=_choose_template(checkpoint.path, tokenizer),
+        sampling=sampling,
+        step_cost=_step_cost(architecture, plan.weights, layout),
+        layout=layout,
+        plan=encode_plan(plan),
+    )
+    return manifest, plan.weights
+
+
+def _has_tokenizer(checkpoint: Checkpoint) -> bool:
+    if checkpoint.path.is_dir():
+        return any((checkpoint.path / name).exists() for name in ("tokenizer.json", "tokenizer.model"))
+    return "tokenizer.ggml.tokens" in checkpoint.metadata
+
+
+def _choose_template(model: Path, tokenizer: Path | None) -> dict[str, Any]:
+    """Another model's tokenizer brings its template along."""
+    if tokenizer is not None and (tokenizer.is_dir() or tokenizer.suffix.lower() == ".gguf"):
+        record = read_template(tokenizer)
+        if record["templates"]:
+            return record
+    return read_template(model)
+
+
+def _count_choices(checkpoint: Checkpoint, outputs: int) -> int:
+    types = np.asarray(checkpoint.metadata.get("tokenizer.ggml.token_type", ()))
+    used = np.flatnonzero(types != _UNUSED_TOKEN)
+    return min(int(used[-1]) + 1, outputs) if len(used) else outputs
+
+
+def _step_cost(architecture: Architecture, weights: Sequence[Weight], layout: Layout) -> StepCost:
+    if not architecture.experts:
+        return StepCost()
+    routed = architecture.experts_used / architecture.experts
+    experts = sum(size for weight, (_, size) in zip(weights, layout.extents, strict=True) if len(weight.shape) == 3)
+    return StepCost(routed, routed * experts / (routed * experts + layout.size - experts))

@@ -1,0 +1,65 @@
+"""What a model's own files say about generating: its end tokens and how to sample."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from woodstar.errors import WoodstarError
+from woodstar.formats.checkpoint import Checkpoint
+from woodstar.formats.json_file import read_json_object
+from woodstar.llm.options import Sampling, flag, whole_number
+
+_TRANSFORMERS_TOP_K = 50  # what it samples with unless told otherwise
+_CONFIG_KEYS = ("temperature", "top_k", "top_p", "min_p", "repetition_penalty")
+_GGUF_KEYS = {
+    "temperature": "temp",
+    "top_k": "top_k",
+    "top_p": "top_p",
+    "min_p": "min_p",
+    "repetition_penalty": "penalty_repeat",
+    "repetition_window": "penalty_last_n",
+}
+
+
+def read_defaults(checkpoint: Checkpoint) -> tuple[Sampling, list[int]]:
+    """Sampling is greedy unless the model says otherwise. The tokenizer may know more end tokens."""
+    path = checkpoint.path
+    if not path.is_dir():
+        ends = [checkpoint.metadata.get(f"tokenizer.ggml.{kind}_token_id") for kind in ("eos", "eot", "eom")]
+        stated = {name: checkpoint.metadata.get(f"general.sampling.{key}") for name, key in _GGUF_KEYS.items()}
+        if _is(stated["repetition_window"], 0):  # llama.cpp's way to turn the penalty off
+            stated["repetition_penalty"] = None
+        return _sampling(path, stated), _end_tokens(path, ends)
+
+    # transformers looks in config.json only when there is no generation config.
+    files = [file for file in (path / "config.json", path / "generation_config.json") if file.exists()]
+    configs = {file: read_json_object(file) for file in files}
+    config = configs[files[-1]]
+    sample = flag(f"{files[-1]}: do_sample", config.get("do_sample") or False)
+    stated = {"top_k": _TRANSFORMERS_TOP_K if sample else None}
+    stated |= {key: config[key] for key in _CONFIG_KEYS if key in config}
+    ends = [token for file in files for token in _end_tokens(file, configs[file].get("eos_token_id"))]
+    return replace(_sampling(files[-1], stated), sample=sample), ends
+
+
+def _sampling(file: Path, stated: dict[str, Any]) -> Sampling:
+    # Other engines write -1 for no limit.
+    given = {
+        name: 0 if name in ("top_k", "repetition_window") and _is(value, -1) else value
+        for name, value in stated.items()
+        if value is not None
+    }
+    try:
+        return Sampling().updated(given)
+    except WoodstarError as error:
+        raise WoodstarError(f"{file}: the default {error}") from None
+
+
+def _is(value: object, number: int) -> bool:
+    return isinstance(value, int) and value == number
+
+
+def _end_tokens(file: Path, stated: object) -> list[int]:
+    """Converters write -1, sometimes as an unsigned number, for a token that the model lacks."""
+    ids = stated if isinstance(stated, list) else [stated]
+    return [whole_number(f"{file}: an end token's id", id, -1, 2**32 - 1) for id in ids if id is not None]

@@ -1,0 +1,69 @@
+"""Ways into an `LLM` for Woodstar's own commands, tests and benchmarks. None of this is public."""
+
+import os
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from woodstar.llm.api import LLM
+from woodstar.llm.chat import Messages
+from woodstar.llm.requests import Logits
+from woodstar.runtime import _native
+
+
+def load(
+    model: str | os.PathLike[str], *, disabled_passes: Iterable[str] = (), level: str | None = None, **options: Any
+) -> LLM:
+    """`LLM(model, **options)`, compiled without some passes, or run on a given kernel level."""
+
+    class Variant(LLM):
+        _disabled_passes = tuple(disabled_passes)
+        _level = level
+
+    return Variant(model, **options)
+
+
+def chunked_logits(llm: LLM, token_ids: Sequence[int], chunk: int = 1) -> Logits:
+    """`llm.logits`, computed `chunk` tokens at a time."""
+    return batched_logits(llm, [token_ids], chunk)[0]
+
+
+def batched_logits(llm: LLM, sequences: Iterable[Sequence[int]], chunk: int | None = None) -> list[Logits]:
+    """`llm.logits` of each sequence. They share steps, as far as `batch_tokens` allows, with `chunk` tokens each."""
+    return llm._score(sequences, chunk or llm.context)
+
+
+def name(llm: LLM) -> str:
+    return llm._prompts.name
+
+
+def threads(llm: LLM) -> int:
+    return llm._threads
+
+
+def kernel_level(llm: LLM) -> str:
+    assert llm._level is not None
+    return llm._level
+
+
+def has_chat_template(llm: LLM) -> bool:
+    return "default" in llm._manifest.template["templates"]
+
+
+def chat_length(llm: LLM, messages: Messages) -> int:
+    """The tokens of the prompt that `chat` would make, whether or not they fit the context."""
+    return len(llm._prompts.template.encode(messages))
+
+
+def native_context(llm: LLM) -> _native.Context:
+    """For profiling. Use it only while no other thread is calling `llm`."""
+    return llm._scheduler.context
+
+
+def kv_bytes(llm: LLM) -> int:
+    """The KV cache in use, the kept prefix included."""
+    return llm._scheduler.store.bytes_in_use
+
+
+def forget_prefix(llm: LLM) -> None:
+    """Make the next request start from an empty context."""
+    llm._scheduler.forget_prefix()

@@ -1,0 +1,140 @@
+"""The options of `LLM` and of its requests, and their checks."""
+
+import math
+import os
+import reprlib
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from numbers import Integral, Real
+from pathlib import Path
+from typing import Any, Self, TypedDict
+
+from woodstar.errors import WoodstarError
+
+KV_TYPES = ("f16", "f32", "q8_0")
+SPECULATORS = ("ngram",)
+MAX_THREADS = 1024
+
+_INT32_MAX = 2**31 - 1
+# The sampler works in f32, where a temperature or a penalty beyond these would turn finite logits into infinities.
+_SMALLEST, _LARGEST = 1e-6, 1e6
+
+
+class GenerationOptions(TypedDict, total=False):
+    """The keywords of `generate`, `chat`, `stream` and `generate_batch`. None means the default."""
+
+    max_tokens: int | None
+    temperature: float | None
+    top_k: int | None
+    top_p: float | None
+    min_p: float | None
+    repetition_penalty: float | None
+    seed: int | None
+    stop: str | Sequence[str] | None
+    ignore_eos: bool | None
+    parse_special: bool | None
+
+
+def refusal(name: str, value: object, expected: str) -> WoodstarError:
+    return WoodstarError(f"{name} is {reprlib.repr(value)}; it must be {expected}.")
+
+
+def whole_number(name: str, value: object, least: int, most: int = _INT32_MAX) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or not least <= int(value) <= most:
+        raise refusal(name, value, f"a whole number from {least} to {most:,}")
+    return int(value)
+
+
+def optional_count(name: str, value: object, most: int = _INT32_MAX) -> int | None:
+    return None if value is None else whole_number(name, value, 1, most)
+
+
+def _number(name: str, value: Any, least: float, most: float) -> float:
+    if not least <= (value if isinstance(value, Real) and not isinstance(value, bool) else math.nan) <= most:
+        raise refusal(name, value, f"a number from {least:g} to {most:g}")
+    return float(value)
+
+
+def flag(name: str, value: object) -> bool:
+    if not isinstance(value, bool):
+        raise refusal(name, value, "True or False")
+    return value
+
+
+def choice(name: str, value: object, choices: Sequence[str]) -> str:
+    if not isinstance(value, str) or value not in choices:
+        raise refusal(name, value, f"one of {', '.join(choices)}")
+    return value
+
+
+def model_name(name: str, value: object) -> str | Path:
+    """A path object stays one, so that it is never taken for a hub name."""
+    if not isinstance(value, str | os.PathLike):
+        raise refusal(name, value, "a path or a hub name")
+    return value if isinstance(value, str) else Path(os.fsdecode(value))
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """How tokens are chosen. Unless `sample` is set the choice is greedy, whatever the temperature."""
+
+    sample: bool = False
+    temperature: float = 1.0
+    top_k: int = 0
+    top_p: float = 1.0
+    min_p: float = 0.0
+    repetition_penalty: float = 1.0
+    repetition_window: int = 0
+
+    def updated(self, values: dict[str, Any]) -> Self:
+        """These settings with checked `values` in their place. Any that shapes a distribution turns sampling on."""
+        new = replace(self, **values)
+        temperature = _number("temperature", new.temperature, 0, _LARGEST)
+        return replace(
+            new,
+            sample=self.sample or not values.keys().isdisjoint(("temperature", "top_k", "top_p", "min_p")),
+            temperature=temperature if temperature >= _SMALLEST else 0.0,
+            top_k=whole_number("top_k", new.top_k, 0),
+            top_p=_number("top_p", new.top_p, 0, 1),
+            min_p=_number("min_p", new.min_p, 0, 1),
+            repetition_penalty=_number("repetition_penalty", new.repetition_penalty, _SMALLEST, _LARGEST),
+            repetition_window=whole_number("repetition_window", new.repetition_window, 0),
+        )
+
+
+@dataclass(frozen=True)
+class Settings:
+    """A request's options, checked, with the model's defaults filled in."""
+
+    max_tokens: int
+    sampling: Sampling
+    seed: int | None
+    stop: tuple[str, ...]
+    ignore_eos: bool
+    parse_special: bool
+
+    def draw_seed(self) -> int:
+        # From the system, so that forked children don't all give one answer.
+        return int.from_bytes(os.urandom(8)) if self.seed is None else self.seed
+
+
+def check_options(options: GenerationOptions, defaults: Sampling) -> Settings:
+    known = GenerationOptions.__annotations__
+    for name in options.keys() - known:
+        raise TypeError(f"There is no option {name!r}. The options are {', '.join(known)}.")
+    given: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
+    return Settings(
+        max_tokens=whole_number("max_tokens", given.pop("max_tokens", _INT32_MAX), 0),
+        seed=whole_number("seed", given.pop("seed"), 0, 2**64 - 1) if "seed" in given else None,
+        stop=_stop_strings(given.pop("stop", ())),
+        ignore_eos=flag("ignore_eos", given.pop("ignore_eos", False)),
+        parse_special=flag("parse_special", given.pop("parse_special", True)),
+        sampling=defaults.updated(given),
+    )
+
+
+def _stop_strings(stop: object) -> tuple[str, ...]:
+    strings = tuple(stop) if isinstance(stop, Iterable) and not isinstance(stop, str) else (stop,)
+    if not all(isinstance(string, str) and string for string in strings):
+        raise refusal("stop", stop, "a string or a list of strings, none of them empty")
+    return tuple(map(str, strings))

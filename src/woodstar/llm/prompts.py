@@ -1,0 +1,86 @@
+"""Turns what users pass as a prompt into checked token ids."""
+
+import operator
+from collections.abc import Iterable, Mapping, Sequence, Set
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from woodstar.errors import WoodstarError
+from woodstar.llm.chat import ChatTemplate, Messages
+from woodstar.llm.manifest import Manifest
+from woodstar.llm.options import refusal
+from woodstar.vocab import Vocab, encode_prompt
+
+Prompt = str | Sequence[int] | NDArray[np.integer[Any]]
+
+# Iterable, but never meant as a list of tokens or of prompts.
+_NOT_LISTS = (str, bytes, bytearray, Mapping, Set)
+
+
+class Prompts:
+    """Every list that it returns is new, so a request may extend it."""
+
+    def __init__(self, name: str, manifest: Manifest, vocab: Vocab | None, context: int) -> None:
+        self.name = name
+        self.vocab = vocab
+        self.context = context
+        self._manifest = manifest
+
+    def require_vocab(self) -> Vocab:
+        if self.vocab is None:
+            raise WoodstarError(
+                f"{self.name} has no tokenizer, so it works on token ids only. Name one with the tokenizer option."
+            )
+        return self.vocab
+
+    def encode(self, prompt: object, parse_special: bool) -> list[int]:
+        if isinstance(prompt, str):
+            prompt = encode_prompt(self.require_vocab(), prompt, parse_special=parse_special)
+        return self.check_ids(prompt, spare=1)
+
+    def encode_chat(self, messages: Messages) -> list[int]:
+        return self.check_ids(self.template.encode(messages), spare=1)
+
+    def encode_batch(self, prompts: object, parse_special: bool) -> list[list[int]]:
+        """All are checked before any runs."""
+        if isinstance(prompts, _NOT_LISTS) or not isinstance(prompts, Iterable):
+            raise refusal("prompts", prompts, "a list of prompts")
+        batch = []
+        for index, prompt in enumerate(prompts):
+            try:
+                batch.append(self.encode(prompt, parse_special))
+            except WoodstarError as error:
+                raise WoodstarError(f"prompts[{index}]: {error}") from None
+        return batch
+
+    def check_ids(self, given: Any, *, spare: int = 0) -> list[int]:
+        """`spare` positions of the context must be left for an answer."""
+        try:
+            if isinstance(given, _NOT_LISTS):
+                raise TypeError
+            ids = list(map(operator.index, given))
+        except TypeError:
+            expected = "a text or a list of token ids (messages go to chat)" if spare else "a list of token ids"
+            raise refusal("The prompt", given, expected) from None
+        if not ids:
+            raise WoodstarError("The prompt is empty, and the model needs at least one token to go on from.")
+        if len(ids) + spare > self.context:
+            raise WoodstarError(
+                f"The prompt has {len(ids):,} tokens, but the maximum context length is {self.context:,} tokens"
+                f"{', the answer included' if spare else ''}. Shorten the prompt, or raise the context option."
+            )
+        outputs = self._manifest.outputs
+        if min(ids) < 0 or max(ids) >= outputs:
+            position, id = next((position, id) for position, id in enumerate(ids) if not 0 <= id < outputs)
+            raise WoodstarError(
+                f"Token id {id}, at position {position}, is out of range: {self.name} has ids 0 to {outputs - 1}. "
+                "Check that the ids come from its own tokenizer."
+            )
+        return ids
+
+    @cached_property
+    def template(self) -> ChatTemplate:
+        return ChatTemplate(self._manifest.template, self.require_vocab(), self.name)

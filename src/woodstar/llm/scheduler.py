@@ -1,0 +1,177 @@
+"""Decides what each step computes. There is no background thread: callers take turns to run steps for everyone."""
+
+import os
+from contextlib import suppress
+from queue import Empty
+from time import perf_counter, sleep
+from weakref import WeakSet
+
+import numpy as np
+
+from woodstar.errors import WoodstarError
+from woodstar.llm.prefix import KeptPrefix
+from woodstar.llm.requests import Caller, Generation, Request
+from woodstar.llm.turn import Turn
+from woodstar.runtime import _native
+
+CLOSED = "This LLM is closed. Make a new one."
+MAX_SEQUENCES = 32  # in one step; later requests wait
+_MAX_ROWS = 48  # of logits in a step that generates: one for each sequence, and drafts
+# How often a waiting thread looks up unbidden: to draw progress, and in case Ctrl-C cut short a call to wake it.
+_PATIENCE_SECONDS = 0.1
+
+_Work = tuple[_native.Sequence, list[int], int]
+
+
+class Scheduler:
+    """Public methods may be called from any thread. Private ones, from `_sweep` on, need the turn."""
+
+    def __init__(self, context: _native.Context, store: _native.KvStore, outputs: int, batch_tokens: int) -> None:
+        self.context = context
+        self.store = store
+        self.closed = False
+        self._batch_tokens = batch_tokens
+        self._logits = np.empty((_MAX_ROWS, outputs), np.float32)  # a row takes memory only once it is used
+        self._requests: list[Request] = []  # in order of arrival; any thread appends, and the turn's holder removes
+        self._prefix = KeptPrefix()
+        self._turn = Turn()
+        self._untidy = False
+        _schedulers.add(self)
+
+    def submit(self, request: Request) -> None:
+        self._requests.append(request)
+
+    def advance(self, caller: Caller) -> None:
+        """Run one step, or else wait until something may have changed for this caller."""
+        self.require_open()
+        if not self._turn.attempt(self._step):
+            with suppress(Empty):
+                caller.bell.get(timeout=_PATIENCE_SECONDS)
+        elif self._untidy:
+            self._tidy()
+
+    def hand_over(self, caller: Caller) -> None:
+        """Say that this caller will run no steps for a while, so that another must."""
+        for request in self._requests.copy():
+            if request.caller is not caller:
+                request.caller.ring()
+
+    def leave(self, caller: Caller) -> None:
+        """Free the state of a caller that is gone: now, or at the end of the step in progress. It never waits."""
+        self._tidy()
+        self.hand_over(caller)
+
+    def forget_prefix(self) -> None:
+        while not self._turn.attempt(self._prefix.forget):
+            sleep(0.001)
+
+    def close(self) -> None:
+        self.closed = True
+        self.leave(Caller())
+
+    def require_open(self) -> None:
+        if self.closed:
+            raise WoodstarError(CLOSED)
+
+    def _tidy(self) -> None:
+        self._untidy = True
+        while self._untidy and self._turn.attempt(self._sweep):
+            pass
+
+    def _sweep(self) -> None:
+        self._untidy = False
+        for request in self._requests.copy():
+            if request.finished or request.caller.gone or self.closed:
+                self._retire(request)
+        if self.closed:
+            self._prefix.forget()
+
+    def _retire(self, request: Request) -> None:
+        if isinstance(request, Generation) and request.finished and request.error is None:
+            self._prefix.keep(request)
+        request.free()
+        self._requests.remove(request)
+        request.caller.ring()
+
+    def _step(self) -> None:
+        requests, work, rows = self._plan()
+        if not work:
+            return
+        logits = self._logits[:rows] if rows <= _MAX_ROWS else np.empty((rows, self._logits.shape[1]), np.float32)
+        start = perf_counter()
+        self.context.step(work, logits)
+        seconds = perf_counter() - start
+        row = 0
+        for request, (sequence, tokens, count) in zip(requests, work, strict=True):
+            request.computed = sequence.length
+            request.take(tokens, logits[row : row + count], seconds)
+            row += count
+            if request.caller.eager or request.finished:
+                request.caller.ring()
+
+    def _plan(self) -> tuple[list[Request], list[_Work], int]:
+        """Every decoding sequence gets a row, and prompts share the rest of `batch_tokens` in order of arrival."""
+        decoding, reading = self._runnable()
+        requests: list[Request] = []
+        work: list[_Work] = []
+        rows = len(decoding)
+        for generation in decoding:
+            sequence = self._align(generation)
+            tokens = generation.tokens[-1:]
+            if generation.drafter is not None:
+                room = min(self._batch_tokens, _MAX_ROWS - len(reading)) - rows
+                tokens += generation.drafter.draft(min(room, generation.limit - len(generation.tokens) - 1), rows)
+                rows += len(tokens) - 1
+            requests.append(generation)
+            work.append((sequence, tokens, len(tokens)))
+        budget = self._batch_tokens - rows
+        for request in reading:
+            if budget <= 0:
+                break
+            sequence = self._align(request)
+            tokens, count = request.chunk(sequence.length, budget)
+            requests.append(request)
+            work.append((sequence, tokens, count))
+            budget -= len(tokens)
+            rows += count
+        return requests, work, rows
+
+    def _runnable(self) -> tuple[list[Generation], list[Request]]:
+        """Those that are decoding, and those that are reading a prompt."""
+        decoding: list[Generation] = []
+        reading: list[Request] = []
+        for request in self._requests.copy():
+            if request.caller.gone or request.finished:
+                self._retire(request)
+            elif len(decoding) + len(reading) == MAX_SEQUENCES:
+                break
+            elif not (isinstance(request, Generation) and request.has_read_prompt):
+                reading.append(request)
+            elif not request.paused:
+                decoding.append(request)
+        return decoding, reading
+
+    def _align(self, request: Request) -> _native.Sequence:
+        """The request's sequence, without what a refused draft or an interrupted step left on its end."""
+        if request.sequence is None and isinstance(request, Generation):
+            self._prefix.lend(request, alone=len(self._requests) == 1)
+        if request.sequence is None:
+            request.sequence = self.store.new_sequence()
+        sequence = request.sequence
+        if sequence.length > request.settled and not sequence.rewind(request.settled):
+            raise AssertionError("a sequence can always be rewound within its latest step")
+        return sequence
+
+
+_schedulers: WeakSet[Scheduler] = WeakSet()
+
+
+def _drop_lost_calls() -> None:
+    """In a forked child, the calls of other threads will never return. A stream can still be read by this one."""
+    for scheduler in _schedulers:
+        for request in scheduler._requests:
+            if not request.caller.streaming:
+                request.caller.gone = True
+
+
+os.register_at_fork(after_in_child=_drop_lost_calls)
