@@ -57,6 +57,7 @@ _MULTIPLIERS = {
     "logits_scaling": 1.7,
 }
 _QWEN_EXPERTS = {"num_experts": 7, "num_experts_per_tok": 3, "moe_intermediate_size": 64}
+_OLMOE_FIXED = {"num_key_value_heads": 6, "rms_norm_eps": 1e-5, "norm_topk_prob": False}  # as llama.cpp assumes
 
 # Each family's GGUF architecture, and its own settings. These are all ones that llama.cpp's converter keeps.
 _FAMILIES = {
@@ -69,7 +70,7 @@ _FAMILIES = {
     "qwen2_moe": ("qwen2moe", {**_QWEN_EXPERTS, "shared_expert_intermediate_size": 128, "norm_topk_prob": False}),
     "qwen3": ("qwen3", {"head_dim": 32}),
     "qwen3_moe": ("qwen3moe", {**_QWEN_EXPERTS, "head_dim": 32, "norm_topk_prob": True}),
-    "olmoe": ("olmoe", {"num_experts": 8, "num_experts_per_tok": 2, "num_key_value_heads": 6, "norm_topk_prob": False}),
+    "olmoe": ("olmoe", {**_OLMOE_FIXED, "num_experts": 8, "num_experts_per_tok": 2}),
 }
 FAMILIES = tuple(_FAMILIES)
 

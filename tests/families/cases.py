@@ -79,7 +79,7 @@ _STATED_CASES = {
         "olmoe",
         {"clip_qkv": 1.2, "norm_topk_prob": True, "attention_bias": True, "num_key_value_heads": 3},
     ),
-    "olmoe-tied": ("olmoe", {"tie_word_embeddings": True}),
+    "olmoe-tied": ("olmoe", {"tie_word_embeddings": True, "rms_norm_eps": 0.01}),
 }
 
 # GGUF has no way to state these.
