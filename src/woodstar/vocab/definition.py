@@ -5,6 +5,9 @@ from enum import IntEnum
 
 from woodstar.vocab.regex import Node
 
+# Files often name only one end token, such as the base model's, while the model ends its turns with another.
+_KNOWN_ENDS = ("<|im_end|>", "<|endoftext|>", "<|end_of_text|>", "<|eot_id|>", "<|eom_id|>", "<|end|>", "</s>")
+
 
 @dataclass(frozen=True)
 class AddedToken:
@@ -104,3 +107,7 @@ class Definition:
 
     def find(self, token: str) -> int | None:
         return self.added[token].id if token in self.added else self.pieces.get(token)
+
+    def all_ends(self) -> list[int]:
+        known = [token.id for token in map(self.added.get, _KNOWN_ENDS) if token and token.special]
+        return sorted({*self.ends, *known})

@@ -40,7 +40,7 @@ def write_image(definition: Definition) -> bytes:
     sections, token_homes = _token_sections(definition)
     sections["PAIR"], sections["JOIN"], merge_homes = tables.merge_table(definition.merges)
     sections |= _stage_sections(definition, alphabet)
-    for tag, ids in (("PREF", definition.prefix), ("SUFF", definition.suffix), ("ENDS", definition.ends)):
+    for tag, ids in (("PREF", definition.prefix), ("SUFF", definition.suffix), ("ENDS", definition.all_ends())):
         sections[tag] = _ids(ids)
     unknown = -1 if definition.unknown is None else definition.unknown
     settings = len(definition.tokens), _options(definition), len(alphabet.classes), unknown, token_homes, merge_homes
@@ -79,12 +79,23 @@ def _token_text(token: str, decoder: Decoder) -> bytes:
     return token_key(decoder.separator + token, decoder.byte_letters)[0]
 
 
+def _is_meant_as_typed(added_token: str, is_piece: bool) -> bool:
+    """An added 'ü' also spells the byte 0xFC, which the reference decodes to U+FFFD: 'Führer' would lose a letter."""
+    key, _ = token_key(added_token, byte_level=True)
+    if is_piece:  # BPE may need it as part of a character, unless UTF-8 never has its bytes
+        return any(byte in (0xC0, 0xC1) or byte > 0xF4 for byte in key)
+    return key.decode(errors="ignore").encode() != key
+
+
 def _token_sections(definition: Definition) -> tuple[dict[str, bytes], int]:
     keys, verbatim = zip(*(token_key(token, definition.byte_level) for token in definition.tokens), strict=True)
     if definition.byte_level and definition.decoder == Decoder(byte_letters=True):
         texts = list(keys)
     else:
         texts = [_token_text(token, definition.decoder) for token in definition.tokens]
+    for token in definition.added.values():
+        if definition.decoder.byte_letters and _is_meant_as_typed(token.content, token.content in definition.pieces):
+            texts[token.id] = token.content.encode()
     for id in definition.silent:
         texts[id] = b""
     _limit(max(map(len, (*keys, *texts))), MAX_TOKEN_BYTES, "bytes in one token")

@@ -135,7 +135,7 @@ def encode_prompt(vocab: Vocab, text: str | Sequence[str], *, parse_special: boo
 
 
 def end_tokens(vocab: Vocab) -> list[int]:
-    """The ids that the tokenizer's own files name as ending a text or a turn."""
+    """The ids that end a text or a turn: those that the tokenizer's files name, and well-known control tokens."""
     return vocab._image.ends
 
 

@@ -49,13 +49,14 @@ def apply_config(definition: Definition, config: Config, *, is_sentencepiece: bo
     entries = field(config, "added_tokens_decoder", dict, {})
     if not all(id.isdecimal() and len(id) < 10 for id in entries):
         raise WoodstarError("the ids of the folder's added tokens are not all numbers")
-    for id in sorted(entries, key=int):
-        entry = field(entries, id, dict) | {"id": int(id)}
-        if field(entry, "content", str) not in definition.added or (is_sentencepiece and "special" in entry):
-            add_token(definition, entry)
-
     named = named_tokens(config)
-    for token in (*named.values(), *_listed_tokens(config)):
+    special = dict.fromkeys([*named.values(), *_listed_tokens(config)])
+    for id in sorted(entries, key=int):
+        entry = field(entries, id, dict)
+        content = field(entry, "content", str)
+        if content not in definition.added or (is_sentencepiece and "special" in entry):
+            add_token(definition, {"special": content in special, **entry, "id": int(id)})
+    for token in special:
         if token in definition.added and not definition.added[token].special:
             definition.added[token] = replace(definition.added[token], special=True)
         elif token not in definition.added and token in definition.pieces:

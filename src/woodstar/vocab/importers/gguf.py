@@ -13,8 +13,6 @@ from woodstar.vocab.importers.split_rules import GGUF_RULES, Rule
 
 T = TypeVar("T")
 _KEY = "tokenizer.ggml."
-# A GGUF file has room for one end token of each sort, while a model's generation config may list more.
-_KNOWN_ENDS = ("<|im_end|>", "<|endoftext|>", "<|end_of_text|>", "<|eot_id|>", "<|eom_id|>", "<|end|>", "</s>")
 
 
 def read(metadata: Mapping[str, Any]) -> Definition:
@@ -46,8 +44,7 @@ def read(metadata: Mapping[str, Any]) -> Definition:
         definition.prefix = [named["bos"]]
     if field(metadata, _KEY + "add_eos_token", bool, False) and "eos" in named:
         definition.suffix = [named["eos"]]
-    known = [token.id for token in map(definition.added.get, _KNOWN_ENDS) if token and token.special]
-    definition.ends = sorted({named[name] for name in ("eos", "eot", "eom") if name in named}.union(known))
+    definition.ends = [named[name] for name in ("eos", "eot", "eom") if name in named]
     return definition
 
 
