@@ -124,7 +124,7 @@ def test_a_full_context_is_reported(woodstar, model):
         (["--context", 4], 1, "maximum context length is 4"),
         (["--experts-per-token", 99], 1, "99 experts per token"),
         (["--tokenizer", "nowhere.json"], 1, "nowhere.json does not exist"),
-        (["--temperature", "nan"], 2, "temperature"),
+        (["--repetition-penalty", 0], 1, "repetition_penalty is 0"),
         (["-p", os.fsdecode(b"caf\xe9")], 2, "not UTF-8"),
         (["--affinity", "two"], 2, "a mask such as"),
         (["--affinity", "8000"], 2, "may use only"),
@@ -168,3 +168,11 @@ def test_the_flags_choices_and_defaults_are_the_librarys():
     assert get_args(get_args(options.KvType)[0]) == KV_TYPES
     assert get_args(get_args(get_args(flags["speculate"].type)[0])[0]) == SPECULATORS
     assert {field.name for field in fields(options.SamplingOptions)} <= GenerationOptions.__annotations__.keys()
+
+
+@pytest.mark.real_models
+def test_the_default_model_answers(woodstar):
+    result = woodstar("run", "-p", "What is the capital of France?", "--temperature", 0, "-n", 20)
+    assert (result.status, "Paris" in result.out) == (0, True)
+    listed = [entry["model"] for entry in woodstar("cache", "list", "--json").json()["models"]]
+    assert [name for name in listed if "SmolLM2" in name] == [options.DEFAULT_MODEL]

@@ -22,7 +22,7 @@ from typing import BinaryIO
 from woodstar.errors import WoodstarError
 from woodstar.progress import note
 from woodstar.store import cache_folder, places
-from woodstar.store.cache_folder import Record
+from woodstar.store.cache_folder import Contents, Record
 from woodstar.store.fingerprints import PACKAGE, build_hash, file_identity
 from woodstar.store.sizes import parse_size, show_size
 from woodstar.store.source import Source
@@ -30,6 +30,7 @@ from woodstar.store.space import free_disk
 
 DEFAULT_LIMIT = "50GB"
 SPARE_DISK = 500_000_000  # a large entry must leave this much for other programs
+SLOW_SIZE = 10_000_000  # from here on, waiting for another writer is long enough to explain
 
 _WRITE_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS)
 
@@ -93,12 +94,13 @@ class Entry:
         with cache_folder.locked(folder):
             if self.find():
                 return None
-            rival = next((part for part in cache_folder.sweep(folder) if part.name.startswith(self._key)), None)
+            contents = cache_folder.sweep(folder)
+            rival = next((part for part in contents.parts if part.name.startswith(self._key)), None)
             if rival is None:
-                _make_room(folder, size)
+                _make_room(folder, contents, size)
                 return cache_folder.new_part(folder, self._key, size)
         with suppress(FileNotFoundError), rival.open("rb") as file:
-            if size > 10_000_000:
+            if size > SLOW_SIZE:
                 note(f"Waiting for another process that is preparing {self._source.name}.")
             fcntl.flock(file, fcntl.LOCK_SH)
         return None
@@ -131,14 +133,14 @@ class Entry:
         return {str(file): file_identity(file) for file in self._source.files}
 
 
-def _make_room(folder: Path, size: int) -> None:
+def _make_room(folder: Path, contents: Contents, size: int) -> None:
     """Evict until `size` more bytes fit the limit and the disk. Nothing useful goes unless that would be enough."""
     limit = size_limit()
     if size > limit:
         raise Unavailable(f"{show_size(size)} is over the cache's limit, WOODSTAR_CACHE_SIZE={show_size(limit)}")
-    entries = cache_folder.drop_stale(folder)
+    entries = cache_folder.drop_stale(contents.entries)
     held = sum(entry.record.size for entry in entries)
-    unfinished = sum(part.stat().st_size for part in cache_folder.sweep(folder))
+    unfinished = sum(part.stat().st_size for part in contents.parts)
     free = free_disk(folder)
     disk_lacking = size + min(size, SPARE_DISK) - free
     if disk_lacking > held:

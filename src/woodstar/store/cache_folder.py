@@ -59,11 +59,19 @@ class Stored:
         _record_path(self.path).unlink(missing_ok=True)
 
 
+@dataclass(frozen=True)
+class Contents:
+    """`parts` are the files of living writers."""
+
+    entries: list[Stored]
+    parts: list[Path]
+
+
 def read_entry(folder: Path, key: str) -> Stored | None:
     """None if the entry is missing, damaged or not ours to read."""
     path = folder / f"{key}.woodstar"
     try:
-        with _record_path(path).open("rb") as file:
+        with _record_path(path).open("rb", buffering=0) as file:
             stored = Stored(path, Record(**json.load(file)), os.fstat(file.fileno()).st_mtime)
         return stored if path.stat().st_size == stored.record.size and os.access(path, os.R_OK) else None
     except (OSError, ValueError, TypeError):
@@ -71,7 +79,7 @@ def read_entry(folder: Path, key: str) -> Stored | None:
 
 
 def list_entries(folder: Path) -> list[Stored]:
-    keys = sorted({match["key"] for _, match in _our_files(folder)})
+    keys = sorted({match["key"] for match in _our_files(folder)})
     return [entry for key in keys if (entry := read_entry(folder, key))]
 
 
@@ -80,8 +88,7 @@ def remove_entries(folder: Path, unwanted: Callable[[Stored], bool]) -> list[Sto
     if not _our_files(folder):
         return []
     with locked(folder):
-        sweep(folder)
-        entries = [entry for entry in list_entries(folder) if unwanted(entry)]
+        entries = [entry for entry in sweep(folder).entries if unwanted(entry)]
         for entry in entries:
             entry.remove()
     return entries
@@ -97,22 +104,22 @@ def locked(folder: Path) -> Iterator[None]:
             fcntl.flock(file, fcntl.LOCK_UN)  # a child forked meanwhile would otherwise hold it on
 
 
-def sweep(folder: Path) -> list[Path]:
-    """With the lock: remove damaged entries and what killed writers left. Returns the living writers' files."""
-    living = []
-    whole = {entry.path.stem for entry in list_entries(folder)}
-    for path, match in _our_files(folder):
-        if match["part"] and _is_being_written(path):
-            living.append(path)
+def sweep(folder: Path) -> Contents:
+    """With the lock: remove damaged entries and what killed writers left."""
+    contents = Contents(list_entries(folder), [])
+    whole = {entry.path.stem for entry in contents.entries}
+    for match in _our_files(folder):
+        if match["part"] and _is_being_written(folder / match[0]):
+            contents.parts.append(folder / match[0])
         elif match["part"] or match["key"] not in whole:
-            path.unlink(missing_ok=True)
-    return living
+            (folder / match[0]).unlink(missing_ok=True)
+    return contents
 
 
-def drop_stale(folder: Path) -> list[Stored]:
+def drop_stale(entries: list[Stored]) -> list[Stored]:
     """With the lock: remove the entries that can never hit again. Returns the rest, in the order to evict them."""
     kept = []
-    for entry in list_entries(folder):
+    for entry in entries:
         stale = entry.is_stale()
         if stale and time.time() - entry.last_used > STALE_GRACE_SECONDS:
             entry.remove()
@@ -145,8 +152,12 @@ def publish(folder: Path, key: str, part: Path, record: Record) -> Path:
     return path
 
 
-def _our_files(folder: Path) -> list[tuple[Path, re.Match[str]]]:
-    return [(path, match) for path in folder.glob("*.woodstar*") if (match := _OURS.fullmatch(path.name))]
+def _our_files(folder: Path) -> list[re.Match[str]]:
+    try:
+        names = os.listdir(folder)  # noqa: PTH208
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+    return [match for name in names if (match := _OURS.fullmatch(name))]
 
 
 def _record_path(entry: Path) -> Path:
