@@ -2,6 +2,8 @@ cmake_minimum_required(VERSION 3.18...4.1)
 project(woodstar LANGUAGES C)
 
 option(WS_PYTHON "Build the Python extension module" ON)
+option(WS_REPLAY "Build the program that runs the kernels' tests without Python" OFF)
+option(WS_AVX512_OVER_SIMDE "Emulate the avx512 level on AVX2, to test it" OFF)
 option(WS_WERROR "Treat compiler warnings as errors" OFF)
 
 set(CMAKE_C_STANDARD 11)
@@ -16,8 +18,13 @@ target_compile_options(ws_options INTERFACE -ffp-contract=off -fno-math-errno -W
                                             $<$<BOOL:${WS_WERROR}>:-Werror>)
 
 add_subdirectory(native/runtime)
+add_subdirectory(native/kernels)
 add_subdirectory(native/vocab)
 if(WS_PYTHON)
   enable_language(CXX)
   add_subdirectory(native/python)
+endif()
+if(WS_REPLAY)
+  add_executable(replay tests/runtime/replay.c)
+  target_link_libraries(replay PRIVATE ws_runtime)
 endif()

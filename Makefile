@@ -36,11 +36,12 @@ build: .venv/ready
 		-DPython_EXECUTABLE="$(CURDIR)/$(BIN)/python" $(if $(WERROR),-DWS_WERROR=$(WERROR)) >/dev/null
 	@$(BIN)/cmake --build build/dev
 	@$(BIN)/cmake --install build/dev --prefix src >/dev/null
+	@$(BIN)/python -m compileall -q src
 
 .venv/ready: pyproject.toml requirements-dev.txt
 	test -e $(BIN)/python || $(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install -q -r requirements-dev.txt
-	$(BIN)/python -m pip install -q --no-build-isolation --config-settings wheel.cmake=false -e .
+	$(BIN)/python -m pip install -q --no-build-isolation -C wheel.cmake=false -C editable.mode=inplace -e .
 	touch $@
 
 clean:

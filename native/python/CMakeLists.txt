@@ -3,6 +3,6 @@ execute_process(COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir OUTPUT_VA
                 OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(nanobind CONFIG REQUIRED)
 
-nanobind_add_module(_native NB_SUPPRESS_WARNINGS module.cpp vocab.cpp)
-target_link_libraries(_native PRIVATE ws_errors ws_vocab)
+nanobind_add_module(_native NB_SUPPRESS_WARNINGS context.cpp module.cpp program.cpp sampler.cpp sequence.cpp vocab.cpp)
+target_link_libraries(_native PRIVATE ws_runtime ws_vocab)
 install(TARGETS _native LIBRARY DESTINATION woodstar/runtime)

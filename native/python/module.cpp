@@ -13,6 +13,10 @@ void check(ws_status status) {
 NB_MODULE(_native, module) {
     // Daemon threads may still hold objects when the interpreter exits; that is no leak of ours.
     nb::set_leak_warnings(false);
+    bind_program(module);
+    bind_sequence(module);
+    bind_context(module);
+    bind_sampler(module);
     nb::module_ vocab = module.def_submodule("vocab");
     bind_vocab(vocab);
 }

@@ -2,20 +2,20 @@
 
 The kernels, by name. Tensors are contiguous and row-major, and f32 unless marked; `?` marks an input that may be None.
 
-| Kernel       | Inputs                                            | Parameters            | Outputs                     |
-|--------------|---------------------------------------------------|-----------------------|-----------------------------|
-| gather       | table [n, c] (f32, i32 or packed), ids i32 [r]    |                       | [r, c] (f32 if packed)      |
-| map          | program, then arguments                           |                       | [r, c]                      |
-| sum          | x [r, c]                                          |                       | [r, 1]                      |
-| softmax      | x [r, c]                                          |                       | [r, c]                      |
-| top_k        | x [r, c]                                          |                       | values [r, k], i32 [r, k]   |
-| rms_norm     | x [r, c], gain [c]                                | epsilon               | [r, c]                      |
-| weighted_sum | x [r, k, c], weights [r, k]                       |                       | [r, c]                      |
-| rope         | x [t, h, d], cos [t, n], sin [t, n]               | pairs                 | [t, h, d]                   |
-| attention    | q [t, h, d], k [t, g, d], v [t, g, e], cos?, sin? | cache, scale, pairs   | [t, h, e]                   |
-| dot          | x [r, n], gain?, chosen?, then for each output:   | epsilon, then for     | each [r, c]; with `chosen`, |
-|              | program?, matrices, arguments                     | each output how many  | [t * k, c]                  |
-|              |                                                   | matrices and arguments|                             |
+| Kernel       | Inputs                                            | Parameters          | Outputs                   |
+|--------------|---------------------------------------------------|---------------------|---------------------------|
+| gather       | table [n, c] (f32, i32 or packed), ids i32 [r]    |                     | [r, c] (f32 if packed)    |
+| map          | program, then arguments                           |                     | [r, c]                    |
+| sum          | x [r, c]                                          |                     | [r, 1]                    |
+| softmax      | x [r, c]                                          |                     | [r, c]                    |
+| top_k        | x [r, c]                                          |                     | values [r, k], i32 [r, k] |
+| rms_norm     | x [r, c], gain [c]                                | epsilon             | [r, c]                    |
+| weighted_sum | x [r, k, c], weights [r, k]                       |                     | [r, c]                    |
+| rope         | x [t, h, d], cos [t, n], sin [t, n]               | pairs               | [t, h, d]                 |
+| attention    | q [t, h, d], k [t, g, d], v [t, g, e], cos?, sin? | cache, scale, pairs | [t, h, e]                 |
+| dot          | x [r, n], gain?, chosen?, then for each output:   | epsilon, then for   | each [r, c]; with         |
+|              | program?, matrices, arguments                     | each output, counts | `chosen`, [t * k, c]      |
+|              |                                                   | of those last two   |                           |
 
 `map`: an argument is f32 or i32 (read as f32), and [r, c], [1, c], [r, 1] or [1, 1]. See `encode_program`.
 `top_k`: largest first; among equals the lower index comes first.
@@ -70,7 +70,7 @@ class Operand:
 
 @dataclass(frozen=True)
 class Call:
-    """No output shares a buffer with an input. `label` names the call in profiles; like calls of all layers share it."""
+    """No output shares a buffer with an input. `label` is for profiles; like calls of all layers share it."""
 
     kernel: str
     inputs: tuple[Operand | None, ...]

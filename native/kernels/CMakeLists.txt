@@ -1,0 +1,26 @@
+set(KERNEL_SOURCES attention.c dot.c float_product.c gather.c kv_tiles.c map.c quantize.c quantized_product.c rope.c
+                   rows.c table.c)
+
+# Compiles every kernel for one level, over simd/<header>.h, with the compiler flags that follow.
+function(add_level level header)
+  add_library(ws_${level} OBJECT ${KERNEL_SOURCES})
+  target_link_libraries(ws_${level} PRIVATE ws_options)
+  target_compile_definitions(ws_${level} PRIVATE WS_LEVEL=${level} WS_SIMD_HEADER="kernels/simd/${header}.h")
+  target_compile_options(ws_${level} PRIVATE -fno-strict-aliasing ${ARGN})
+  target_sources(ws_runtime PRIVATE $<TARGET_OBJECTS:ws_${level}>)
+endfunction()
+
+target_sources(ws_runtime PRIVATE levels.c types.c)
+add_level(portable portable)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  add_level(avx2 avx2 -mavx2 -mfma -mf16c)
+  if(WS_AVX512_OVER_SIMDE)
+    target_compile_definitions(ws_runtime PRIVATE WS_AVX512_OVER_SIMDE)
+    add_level(avx512 avx512 -mavx2 -mfma -mf16c -O1 -Wno-psabi -include ${PROJECT_SOURCE_DIR}/tests/runtime/simde.h)
+  else()
+    add_level(avx512 avx512 -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vnni -mfma -mf16c)
+  endif()
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
+  add_level(neon neon -march=armv8-a)
+  add_level(dotprod neon -march=armv8.2-a+dotprod)
+endif()

@@ -1,0 +1,195 @@
+/* Matrix products, with what is fused around them: a norm before, several matrices side by side, a choice of
+ * experts, and a map after.
+ *
+ * The input's rows are normed and quantized once. They are then cut into batches that use one expert and fit the
+ * second-level cache. A chunk of work is one batch times one panel of one output. */
+#include "kernels/map.h"
+#include "kernels/products.h"
+
+enum { MOST_OUTPUTS = 4, MOST_MATRICES = 2, SMALLEST_BATCH = 48, LARGEST_BATCH = 264, FLOAT_RUN_BYTES = 16 << 10 };
+
+typedef struct {
+    map_program after;
+    const ws_tensor *matrices;
+    int64_t panels;
+} dot_output;
+
+/* `count` of the job's rows, from `first` on. */
+typedef struct {
+    int32_t expert, first, count;
+} batch;
+
+typedef struct {
+    const ws_tensor *x, *gain, *chosen;
+    float epsilon;
+    dot_output outputs[MOST_OUTPUTS];
+    int64_t width, rows, experts, panels; /* rows and panels of the outputs; the latter of all together */
+    bool has_floats, has_codes;
+
+    float *normed;          /* x's rows, if there is a gain and a float matrix */
+    activations *quantized; /* x's rows, if there is a quantized matrix */
+    int32_t *order;         /* the output rows, sorted by expert */
+    const float **float_rows;
+    const activations **quantized_rows; /* for each of `order`, its input */
+    batch *batches;
+    char *per_thread;
+    size_t per_thread_bytes;
+} dot_job;
+
+static bool is_float(ws_type type) { return ws_types[type].block_values == 1; }
+
+static ws_status read_output(ws_call *call, dot_job *job, int index, int *next_input) {
+    int64_t matrices = call->parameters[1 + 2 * index].size, arguments = call->parameters[2 + 2 * index].size;
+    WS_EXPECT(call, matrices > 0 && matrices <= MOST_MATRICES);
+    WS_EXPECT(call, arguments >= 0 && arguments < call->input_count - *next_input - matrices);
+    const ws_tensor *code = &call->inputs[*next_input], *out = &call->outputs[index];
+    *next_input += (int)(1 + matrices + arguments);
+    dot_output *output = &job->outputs[index];
+    *output = (dot_output){{code, (int)matrices, (int)arguments, code + 1 + matrices, out}, code + 1, 0};
+    WS_TRY(check_map(call, &output->after));
+    WS_EXPECT(call, out->shape[0] == job->rows);
+    job->panels += output->panels = ws_panels(out->shape[1]);
+    int stacked = job->chosen->data != NULL;
+    if (stacked && !index) job->experts = output->matrices->shape[0];
+    for (const ws_tensor *matrix = output->matrices; matrix < output->matrices + matrices; matrix++) {
+        WS_EXPECT(call,
+                  matrix->packed && matrix->rank == 2 + stacked && (!stacked || matrix->shape[0] == job->experts));
+        WS_EXPECT(call, matrix->shape[stacked] == out->shape[1] && matrix->shape[stacked + 1] == job->width);
+        *(is_float(matrix->type) ? &job->has_floats : &job->has_codes) = true;
+        call->bytes_read += (double)output->panels * (double)ws_panel_bytes(matrix->type, job->width);
+        call->operations += 2.0 * (double)job->rows * (double)out->shape[1] * (double)job->width;
+    }
+    return WS_OK;
+}
+
+static ws_status read_call(ws_call *call, dot_job *job) {
+    WS_EXPECT(call, call->input_count > 3 && call->output_count > 0 && call->output_count <= MOST_OUTPUTS);
+    WS_EXPECT(call, call->parameter_count == 1 + 2 * call->output_count);
+    const ws_tensor *x = call->inputs, *gain = x + 1, *chosen = x + 2;
+    *job = (dot_job){
+        x, gain, chosen, (float)call->parameters->real, .width = x->shape[1], .rows = x->shape[0], .experts = 1};
+    WS_EXPECT(call, ws_is(x, WS_F32, 2) && job->width > 0 && (!gain->data || ws_is_vector(gain, WS_F32, job->width)));
+    if (chosen->data) {
+        WS_EXPECT(call, ws_is(chosen, WS_I32, 2));
+        job->rows = chosen->shape[0] * chosen->shape[1];
+        WS_EXPECT(call, x->shape[0] == chosen->shape[0] || x->shape[0] == job->rows);
+    }
+    int next_input = 3;
+    for (int i = 0; i < call->output_count; i++) WS_TRY(read_output(call, job, i, &next_input));
+    WS_EXPECT(call, next_input == call->input_count);
+    for (const int32_t *expert = chosen->data; expert && expert < (int32_t *)chosen->data + job->rows; expert++)
+        WS_EXPECT(call, *expert >= 0 && *expert < job->experts);
+    return WS_OK;
+}
+
+static void prepare_rows(const void *argument, int64_t first, int64_t end, int thread) {
+    const dot_job *job = argument;
+    for (int64_t row = first; row < end; row++) {
+        const float *x = (float *)job->x->data + row * job->width;
+        if (job->gain->data) {
+            float *normed = job->has_floats ? job->normed + row * job->width
+                                            : (float *)(job->per_thread + (size_t)thread * job->per_thread_bytes);
+            rms_norm_row(x, job->gain->data, job->epsilon, job->width, normed);
+            x = normed;
+        }
+        if (job->has_codes) quantize_row(x, job->width, job->quantized + row * (job->width / 32));
+    }
+}
+
+/* A counting sort. `ends` gets where each expert's rows end. */
+static void sort_rows(dot_job *job, int32_t *ends) {
+    const int32_t *chosen = job->chosen->data;
+    const float *floats = job->gain->data ? job->normed : job->x->data;
+    memset(ends, 0, (size_t)(job->experts + 1) * sizeof *ends);
+    for (int64_t row = 0; chosen && row < job->rows; row++) ends[chosen[row] + 1]++;
+    for (int64_t expert = 1; expert < job->experts; expert++) ends[expert] += ends[expert - 1];
+    for (int32_t row = 0, repeats = (int32_t)(job->rows / job->x->shape[0]); row < job->rows; row++) {
+        int32_t place = ends[chosen ? chosen[row] : 0]++;
+        job->order[place] = row;
+        if (job->has_floats) job->float_rows[place] = floats + row / repeats * job->width;
+        if (job->has_codes) job->quantized_rows[place] = job->quantized + row / repeats * (job->width / 32);
+    }
+}
+
+/* Returns the number of batches. Those of one expert are about equal, and all but the last are whole tiles. */
+static int64_t cut_batches(ws_call *call, dot_job *job, const int32_t *ends, int64_t largest) {
+    int64_t count = 0, experts_used = 0, tile = job->has_codes ? DOT_TOKENS : FLOAT_TOKENS;
+    for (int32_t expert = 0, first = 0; expert < job->experts; first = ends[expert++]) {
+        int64_t rows = ends[expert] - first;
+        if (!rows) continue;
+        experts_used++;
+        int64_t size = round_up(divide_up(rows, divide_up(rows, largest)), tile);
+        for (int64_t at = first; at < ends[expert]; at += size)
+            job->batches[count++] = (batch){expert, (int32_t)at, (int32_t)least(size, ends[expert] - at)};
+    }
+    call->bytes_read *= (double)experts_used;
+    return count;
+}
+
+static void multiply_panel(const dot_job *job, ws_type type, const uint8_t *panel, const batch *rows, float *sums) {
+    if (!is_float(type)) {
+        multiply_quantized(type, panel, job->width, job->quantized_rows + rows->first, rows->count, sums);
+        return;
+    }
+    /* A run of columns stays in the first-level cache while every token passes. */
+    int64_t column_bytes = (int64_t)ws_panel_bytes(type, 1);
+    bool one_pass = rows->count <= 3;
+    int64_t run = one_pass ? job->width : FLOAT_RUN_BYTES / column_bytes;
+    for (int64_t first = 0; first < job->width; first += run) {
+        const uint8_t *from = panel + first * column_bytes;
+        int64_t width = least(run, job->width - first);
+        multiply_floats(&(float_product){type, from, width, job->float_rows + rows->first, rows->count, first, sums,
+                                         WS_PANEL_ROWS, first > 0,
+                                         from + (one_pass ? PREFETCH_BYTES : width * column_bytes)});
+    }
+}
+
+static void run_chunk(void *argument, int64_t chunk, int thread) {
+    const dot_job *job = argument;
+    const batch *rows = &job->batches[chunk / job->panels];
+    const dot_output *output = job->outputs;
+    int64_t panel = chunk % job->panels, sums_size = rows->count * WS_PANEL_ROWS;
+    for (; panel >= output->panels; output++) panel -= output->panels;
+    float *sums = (float *)(job->per_thread + (size_t)thread * job->per_thread_bytes);
+    for (int i = 0; i < output->after.product_count; i++) {
+        const ws_tensor *matrix = &output->matrices[i];
+        size_t offset = (size_t)(rows->expert * output->panels + panel) * ws_panel_bytes(matrix->type, job->width);
+        multiply_panel(job, matrix->type, (uint8_t *)matrix->data + offset, rows, sums + i * sums_size);
+    }
+    enum { AT_ONCE = MAP_BLOCK / WS_PANEL_ROWS };
+    for (int done = 0; done < rows->count; done += AT_ONCE, sums += MAP_BLOCK) {
+        map_area area = {job->order + rows->first + done, 0, panel * WS_PANEL_ROWS,
+                         (int)least(AT_ONCE, rows->count - done), WS_PANEL_ROWS};
+        run_map(&output->after, (const float *[]){sums, sums + sums_size}, &area);
+    }
+}
+
+ws_status dot_kernel(ws_call *call) {
+    dot_job job;
+    WS_TRY(read_call(call, &job));
+    if (!job.rows) return call->bytes_read = 0, WS_OK;
+    size_t rows = (size_t)job.rows, x_rows = (size_t)job.x->shape[0], total = 0;
+    size_t float_bytes = (size_t)job.width * sizeof(float), code_bytes = (size_t)job.width / 32 * sizeof(activations);
+    int64_t fitting = (int64_t)(call->l2_bytes / 2 / (job.has_codes ? code_bytes : float_bytes));
+    int64_t largest = least(greatest(fitting / 24 * 24, SMALLEST_BATCH), LARGEST_BATCH); /* whole tiles on any level */
+    size_t sums_bytes = MOST_MATRICES * (size_t)least(largest, job.rows) * WS_PANEL_ROWS * sizeof(float);
+    set_aside(&job.per_thread_bytes, sums_bytes > float_bytes ? sums_bytes : float_bytes);
+
+    size_t per_thread = set_aside(&total, job.per_thread_bytes * (size_t)call->team->threads);
+    size_t normed = set_aside(&total, job.has_floats && job.gain->data ? x_rows * float_bytes : 0);
+    size_t quantized = set_aside(&total, job.has_codes ? x_rows * code_bytes : 0);
+    size_t order = set_aside(&total, rows * sizeof(int32_t)), batches = set_aside(&total, rows * sizeof(batch));
+    size_t float_rows = set_aside(&total, rows * sizeof(void *));
+    size_t quantized_rows = set_aside(&total, rows * sizeof(void *));
+    size_t ends = set_aside(&total, (size_t)(job.experts + 1) * sizeof(int32_t));
+    WS_TRY(ws_buffer_reserve(call->scratch, total));
+    job.per_thread = in_scratch(call, per_thread), job.normed = in_scratch(call, normed);
+    job.quantized = in_scratch(call, quantized), job.order = in_scratch(call, order);
+    job.batches = in_scratch(call, batches), job.float_rows = in_scratch(call, float_rows);
+    job.quantized_rows = in_scratch(call, quantized_rows);
+
+    if (job.has_codes || job.gain->data) for_rows(call, job.x->shape[0], job.width, prepare_rows, &job);
+    sort_rows(&job, in_scratch(call, ends));
+    ws_parallel(call->team, cut_batches(call, &job, in_scratch(call, ends), largest) * job.panels, run_chunk, &job);
+    return WS_OK;
+}

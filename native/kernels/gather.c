@@ -1,0 +1,58 @@
+#include "kernels/blocks.h"
+
+/* The panel decoders work on LANES rows at once; this keeps one of them. */
+INLINE void decode_row_as(ws_type type, const uint8_t *panel, int row, int64_t width, float *out) {
+    const block_form form = block_forms[type];
+    int lane = row / LANES * LANES, own = row % LANES, parts = ws_types[type].block_values / 32;
+    for (int64_t at = 0; at < width / 32; at++) {
+        const uint8_t *block = panel + ws_panel_bytes(type, at / parts * parts * 32);
+        int part = (int)(at % parts), centre = form.has_minimum ? 0 : 1 << (form.bits - 1);
+        float minimum = form.has_minimum ? decode_minimum(type, block, part, lane)[own] : -0.0f;
+        for (int quad = 0; quad < 8; quad++) {
+            float scale = decode_scale(type, block, part, quad * form.scales / 8, lane)[own];
+            uint32_t codes = decode_codes(type, block, part, quad, lane)[own];
+            for (int i = 0; i < 4; i++) *out++ = scale * (float)((int)(codes >> 8 * i & 255) - centre) + minimum;
+        }
+    }
+}
+
+static void decode_row(ws_type type, const uint8_t *panel, int row, int64_t width, float *out) {
+    switch (type) {
+#define CASE(TYPE) \
+    case TYPE: decode_row_as(TYPE, panel, row, width, out); break;
+        EACH_QUANTIZED_TYPE(CASE)
+    default:
+        for (int64_t i = 0; i < width; i++, panel += WS_PANEL_ROWS * ws_types[type].block_bytes)
+            out[i] = decode_floats(type, panel, row / LANES * LANES)[row % LANES];
+    }
+}
+
+static void gather_rows(const void *job, int64_t first, int64_t end, int thread) {
+    const ws_call *call = job;
+    const ws_tensor *table = call->inputs;
+    int64_t width = table->shape[1];
+    (void)thread;
+    for (int64_t row = first; row < end; row++) {
+        size_t id = (size_t)((const int32_t *)call->inputs[1].data)[row];
+        float *out = (float *)call->outputs->data + row * width;
+        if (table->packed) {
+            const uint8_t *panel = (uint8_t *)table->data + id / WS_PANEL_ROWS * ws_panel_bytes(table->type, width);
+            decode_row(table->type, panel, (int)(id % WS_PANEL_ROWS), width, out);
+        } else
+            memcpy(out, (float *)table->data + id * (size_t)width, (size_t)width * sizeof(float));
+    }
+}
+
+ws_status gather_kernel(ws_call *call) {
+    const ws_tensor *table = call->inputs, *ids = table + 1;
+    WS_EXPECT(call, ws_call_takes(call, 2, 1, 0) && ws_is(ids, WS_I32, 1));
+    WS_EXPECT(call, table->packed ? table->rank == 2 : ws_is(table, WS_F32, 2) || ws_is(table, WS_I32, 2));
+    WS_EXPECT(call, ws_is_matrix(call->outputs, table->packed ? WS_F32 : table->type, ids->shape[0], table->shape[1]));
+    for (const int32_t *id = ids->data, *end = id + ids->shape[0]; id < end; id++)
+        if (*id < 0 || *id >= table->shape[0])
+            return ws_fail(WS_INVALID, "The id %d is out of range: the table has %lld rows.", *id,
+                           (long long)table->shape[0]);
+    call->bytes_read = (double)ids->shape[0] * (double)ws_row_bytes(table->type, table->shape[1]);
+    for_rows(call, ids->shape[0], table->shape[1] * (table->packed ? 8 : 1), gather_rows, call);
+    return WS_OK;
+}

@@ -1,0 +1,58 @@
+/* What the kernel files share. Each is compiled once for each level, so every name here gets the level's ending. */
+#pragma once
+
+#include "kernels/simd/vector.h"
+#include "runtime/call.h"
+
+#define JOINED(name, level) ws_##name##_##level
+#define NAME_AT(name, level) JOINED(name, level)
+#define AT_LEVEL(name) NAME_AT(name, WS_LEVEL)
+
+#define attention_kernel AT_LEVEL(attention_kernel)
+#define dot_kernel AT_LEVEL(dot_kernel)
+#define gather_kernel AT_LEVEL(gather_kernel)
+#define map_kernel AT_LEVEL(map_kernel)
+#define rms_norm_kernel AT_LEVEL(rms_norm_kernel)
+#define rope_kernel AT_LEVEL(rope_kernel)
+#define softmax_kernel AT_LEVEL(softmax_kernel)
+#define sum_kernel AT_LEVEL(sum_kernel)
+#define top_k_kernel AT_LEVEL(top_k_kernel)
+#define weighted_sum_kernel AT_LEVEL(weighted_sum_kernel)
+ws_kernel attention_kernel, dot_kernel, gather_kernel, map_kernel, rms_norm_kernel, rope_kernel, softmax_kernel,
+    sum_kernel, top_k_kernel, weighted_sum_kernel;
+
+/* See ws_level. */
+#define find_largest_value AT_LEVEL(find_largest_value)
+int64_t find_largest_value(const float *values, int64_t count);
+#define exponentiate_values AT_LEVEL(exponentiate_values)
+double exponentiate_values(const float *values, int64_t count, float largest, float scale, float *out);
+
+#define rms_norm_row AT_LEVEL(rms_norm_row)
+void rms_norm_row(const float *x, const float *gain, float epsilon, int64_t width, float *out);
+
+/* RoPE's cosines and sines, [tokens, pairs]. With no pairs it only copies. */
+typedef struct {
+    const float *cos, *sin;
+    int64_t pairs;
+    bool halves;
+} rotation;
+
+#define read_rotation AT_LEVEL(read_rotation)
+ws_status read_rotation(ws_call *call, const ws_tensor *x, const ws_tensor *cos, const ws_tensor *sin, int64_t pairing,
+                        rotation *out);
+#define rotate_head AT_LEVEL(rotate_head)
+void rotate_head(const rotation *by, int64_t token, const float *head, int64_t width, float *out);
+
+/* Calls `run` on runs of rows, on the pool if there are enough values to pay for it. */
+typedef void rows_fn(const void *job, int64_t first, int64_t end, int thread);
+#define for_rows AT_LEVEL(for_rows)
+void for_rows(ws_call *call, int64_t rows, int64_t row_values, rows_fn *run, const void *job);
+
+/* Lays out a call's scratch memory: returns the offset of the next `bytes`, on a cache line of its own. */
+INLINE size_t set_aside(size_t *total, size_t bytes) {
+    size_t offset = *total;
+    *total += (size_t)round_up((int64_t)bytes, 2 * CACHE_LINE);
+    return offset;
+}
+
+INLINE void *in_scratch(const ws_call *call, size_t offset) { return (char *)call->scratch->data + offset; }

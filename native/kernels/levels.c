@@ -1,0 +1,67 @@
+#include "kernels/levels.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "runtime/os.h"
+
+extern const ws_level ws_level_portable, ws_level_avx2, ws_level_avx512, ws_level_neon, ws_level_dotprod;
+
+#if defined(__x86_64__)
+#include <cpuid.h>
+
+#define LEVEL_NAMES "portable, avx2 or avx512"
+static const ws_level *const built[] = {&ws_level_portable, &ws_level_avx2, &ws_level_avx512};
+
+static int count_present(void) {
+    /* __builtin_cpu_supports also checks that the system saves the registers, but older ones don't know F16C. */
+    unsigned eax, ebx, ecx, edx;
+    bool has_f16c = __get_cpuid(1, &eax, &ebx, &ecx, &edx) && ecx & bit_F16C;
+    if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma") || !has_f16c) return 1;
+#ifdef WS_AVX512_OVER_SIMDE
+    return 3;
+#endif
+    bool has_avx512 = __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
+                      __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512vnni");
+    return has_avx512 ? 3 : 2;
+}
+#elif defined(__aarch64__)
+#define LEVEL_NAMES "portable, neon or dotprod"
+static const ws_level *const built[] = {&ws_level_portable, &ws_level_neon, &ws_level_dotprod};
+
+static int count_present(void) { return ws_os_has_arm_dotprod() ? 3 : 2; }
+#else
+#define LEVEL_NAMES "portable"
+static const ws_level *const built[] = {&ws_level_portable};
+
+static int count_present(void) { return 1; }
+#endif
+
+ws_status ws_usable_levels(const ws_level *levels[WS_MAX_LEVELS], int *count) {
+    /* Asking the CPU traps into a hypervisor, so it is asked once. */
+    static _Atomic int present;
+    if (!present) present = count_present();
+    int allowed = (int)(sizeof built / sizeof *built);
+    const char *cap = getenv("WOODSTAR_ISA");
+    if (cap && *cap) {
+        while (allowed && strcmp(built[allowed - 1]->name, cap)) allowed--;
+        if (!allowed) return ws_fail(WS_INVALID, "WOODSTAR_ISA is '%s', but must be " LEVEL_NAMES " here.", cap);
+    }
+    for (*count = 0; *count < allowed && *count < present; ++*count) levels[*count] = built[*count];
+    return WS_OK;
+}
+
+ws_status ws_level_named(const char *name, const ws_level **level) {
+    const ws_level *levels[WS_MAX_LEVELS];
+    int count = 0;
+    WS_TRY(ws_usable_levels(levels, &count));
+    while (count--)
+        if (!name || !strcmp(levels[count]->name, name)) return *level = levels[count], WS_OK;
+    return ws_fail(WS_INVALID, "The kernel level %s is not usable here.", name);
+}
+
+ws_kernel *ws_level_kernel(const ws_level *level, const char *name) {
+    const ws_named_kernel *kernel = level->kernels;
+    while (kernel->name && strcmp(kernel->name, name)) kernel++;
+    return kernel->run;
+}

@@ -1,0 +1,28 @@
+/* Kernels are compiled once for each level of CPU. A level's code runs only after the CPU is known to have it. */
+#pragma once
+
+#include "runtime/call.h"
+
+typedef struct {
+    const char *name;
+    ws_kernel *run;
+} ws_named_kernel;
+
+typedef struct {
+    const char *name;
+    const ws_named_kernel *kernels; /* ends with a NULL name */
+
+    /* The index of the first largest value, or -1 if any is not finite. */
+    int64_t (*find_largest)(const float *values, int64_t count);
+    /* out = exp((values - largest) * scale), and returns its sum. `out` may be `values`. */
+    double (*exponentiate)(const float *values, int64_t count, float largest, float scale, float *out);
+} ws_level;
+
+enum { WS_MAX_LEVELS = 3 };
+
+/* The levels that this CPU has, up to the one that WOODSTAR_ISA names, the best last. */
+ws_status ws_usable_levels(const ws_level *levels[WS_MAX_LEVELS], int *count);
+/* The usable level of this name, or the best if `name` is NULL. */
+ws_status ws_level_named(const char *name, const ws_level **level);
+/* NULL if there is none of this name. */
+ws_kernel *ws_level_kernel(const ws_level *level, const char *name);

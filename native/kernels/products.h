@@ -1,0 +1,50 @@
+/* Products of one panel with the rows of many tokens. For one output, the order of float operations is the same
+ * whatever the number of tokens: that is what makes a token's logits independent of its company. */
+#pragma once
+
+#include "kernels/kernels.h"
+
+/* How far ahead of a stream of weights to ask for it: enough to cover the memory's latency at full speed. */
+enum { PREFETCH_BYTES = 2048 };
+
+/* 32 activations as int8. A lane's sum starts at a multiple of an offset, which centres unsigned codes. */
+typedef struct {
+    int8_t codes[32];
+    float scale;
+    float sum;            /* of the values that the codes stand for */
+    int32_t offset;       /* minus the sum of the codes; see DOT_IN_HALVES */
+    int32_t first_offset; /* the same for the first 16 */
+} activations;
+
+/* `width` is a multiple of 32. */
+#define quantize_row AT_LEVEL(quantize_row)
+void quantize_row(const float *x, int64_t width, activations *out);
+
+/* Writes sums[token][32]. */
+#define multiply_quantized AT_LEVEL(multiply_quantized)
+void multiply_quantized(ws_type type, const uint8_t *panel, int64_t width, const activations *const *rows,
+                        int64_t row_count, float *sums);
+
+/* sums[row * sums_stride + i] (+)= the sum over c < width of rows[row][first_column + c] * panel[c][i] */
+typedef struct {
+    ws_type type;
+    const uint8_t *panel;
+    int64_t width;
+    const float *const *rows;
+    int64_t row_count, first_column;
+    float *sums;
+    int64_t sums_stride;
+    bool adds;            /* to what `sums` holds */
+    const uint8_t *ahead; /* as many bytes as the panel has are prefetched from here */
+} float_product;
+
+#define multiply_floats AT_LEVEL(multiply_floats)
+void multiply_floats(const float_product *product);
+
+/* The most vectors of a panel, a power of two, for which `sums_each` running sums each fit in `room` registers. */
+INLINE int tile_vectors(int room, int sums_each) {
+    int fit = room / sums_each;
+    return (int)least(VECTORS_PER_32, fit >= 8 ? 8 : fit >= 4 ? 4 : fit >= 2 ? 2 : 1);
+}
+
+INLINE void prefetch(const uint8_t *line) { __builtin_prefetch(line, 0, 3); }

@@ -1,0 +1,21 @@
+#include "kernels/kernels.h"
+#include "kernels/levels.h"
+
+#define QUOTED(word) #word
+#define NAME_OF(level) QUOTED(level)
+
+static const ws_named_kernel kernels[] = {
+    {"attention", attention_kernel},
+    {"dot", dot_kernel},
+    {"gather", gather_kernel},
+    {"map", map_kernel},
+    {"rms_norm", rms_norm_kernel},
+    {"rope", rope_kernel},
+    {"softmax", softmax_kernel},
+    {"sum", sum_kernel},
+    {"top_k", top_k_kernel},
+    {"weighted_sum", weighted_sum_kernel},
+    {NULL, NULL},
+};
+
+const ws_level AT_LEVEL(level) = {NAME_OF(WS_LEVEL), kernels, find_largest_value, exponentiate_values};

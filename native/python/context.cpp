@@ -1,0 +1,125 @@
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+
+#include "python/runtime.h"
+
+extern "C" {
+#include "runtime/step.h"
+}
+
+using namespace nb::literals;
+
+namespace {
+
+using AnyArray = nb::ndarray<nb::ro, nb::c_contig, nb::device::cpu>;
+using WritableArray = nb::ndarray<nb::c_contig, nb::device::cpu>;
+using Work = std::vector<std::tuple<Sequence *, std::vector<int32_t>, int64_t>>;
+
+// Runs Python's signal handlers. An exception from one stays set, and `check` raises it.
+bool a_handler_raised() {
+    nb::gil_scoped_acquire locked;
+    return PyErr_CheckSignals() != 0;
+}
+
+template <typename Given> ws_tensor as_tensor(const Given &array) {
+    bool is_float = array.dtype() == nb::dtype<float>();
+    if ((!is_float && array.dtype() != nb::dtype<int32_t>()) || array.ndim() > WS_MAX_RANK)
+        check(ws_fail(WS_INVALID, "An array must be float32 or int32, with at most %d axes.", WS_MAX_RANK));
+    ws_tensor tensor = {(void *)array.data(), is_float ? WS_F32 : WS_I32, false, int(array.ndim()), {}};
+    for (int axis = 0; axis < tensor.rank; axis++) tensor.shape[axis] = array.shape(axis);
+    return tensor;
+}
+
+template <typename Given> std::vector<ws_tensor> as_tensors(const std::vector<Given> &arrays) {
+    std::vector<ws_tensor> tensors;
+    for (const Given &array : arrays) tensors.push_back(as_tensor(array));
+    return tensors;
+}
+
+class Context {
+    nb::object program; // outlives the executor
+    const ws_plan *plan;
+    Owned<ws_executor, ws_executor_free> executor;
+    ws_buffer packing = {};
+    bool running = false;
+
+    const ws_entry *entry_named(const char *name) {
+        if (running) check(ws_fail(WS_INVALID, "The context is already running."));
+        const ws_entry *entry;
+        check(ws_plan_entry(plan, name, &entry));
+        return entry;
+    }
+
+    template <typename Run> ws_status without_gil(Run run) {
+        running = true;
+        ws_status status = [&] {
+            nb::gil_scoped_release unlocked;
+            return run();
+        }();
+        running = false;
+        return status;
+    }
+
+  public:
+    Context(const Program &of, int threads, const std::vector<int> &cpus) : program(nb::find(of)), plan(of.plan.get()) {
+        ws_executor_options options = {threads, cpus.data(), int(cpus.size()), a_handler_raised};
+        ws_executor *made;
+        check(ws_executor_new(plan, &options, &made));
+        executor.reset(made);
+    }
+    Context(const Context &) = delete;
+    ~Context() { ws_buffer_free(&packing); }
+
+    void run(const char *name, const std::vector<AnyArray> &inputs, const std::vector<WritableArray> &outputs) {
+        std::vector<ws_tensor> in = as_tensors(inputs), out = as_tensors(outputs);
+        ws_request request = {entry_named(name), in.data(), out.data(), int(in.size()), int(out.size()), nullptr, 0};
+        check(without_gil([&] { return ws_execute(executor.get(), &request); }));
+    }
+
+    void step(const Work &work, Array<float, 2> logits) {
+        const ws_entry *entry = entry_named("step");
+        std::vector<ws_piece> pieces;
+        std::shared_ptr<Pages> pages;
+        for (const auto &[sequence, tokens, rows] : work) {
+            if (!sequence) throw nb::type_error("A step's sequence cannot be None.");
+            pieces.push_back({sequence->open(), tokens.data(), int64_t(tokens.size()), rows});
+            if (pages && pages != sequence->pages) check(ws_fail(WS_INVALID, "A step's sequences must share a store."));
+            pages = sequence->pages;
+        }
+        if (!pages) check(ws_fail(WS_INVALID, "A step needs a sequence."));
+        pages->require_idle();
+        ws_tensor out = as_tensor(logits);
+        pages->in_step = true;
+        ws_status status =
+            without_gil([&] { return ws_step(executor.get(), entry, &packing, pieces.data(), pieces.size(), &out); });
+        pages->in_step = false;
+        pages->free_closed();
+        check(status);
+    }
+
+    void start_profile() { ws_executor_set_profiling(executor.get(), true); }
+
+    nb::list stop_profile() {
+        ws_executor_set_profiling(executor.get(), false);
+        nb::list records;
+        for (int i = 0; i < plan->call_count; i++) {
+            const ws_call_profile &call = ws_executor_profile(executor.get())[i];
+            if (!call.runs) continue;
+            records.append(
+                nb::make_tuple(call.label, call.runs, call.seconds, call.waited, call.bytes_read, call.operations));
+        }
+        return records;
+    }
+};
+
+} // namespace
+
+void bind_context(nb::module_ &module) {
+    nb::class_<Context>(module, "Context")
+        .def(nb::init<const Program &, int, const std::vector<int> &>(), "program"_a, "threads"_a,
+             "cpus"_a = nb::tuple())
+        .def("run", &Context::run, "entry"_a, "inputs"_a, "outputs"_a.noconvert())
+        .def("step", &Context::step, "work"_a, "logits"_a.noconvert())
+        .def("start_profile", &Context::start_profile)
+        .def("stop_profile", &Context::stop_profile);
+}

@@ -1,0 +1,59 @@
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include "python/runtime.h"
+
+using namespace nb::literals;
+
+ws_type type_named(const char *name) {
+    ws_type type;
+    check(ws_type_named(name, &type));
+    return type;
+}
+
+static std::vector<std::string> kernel_levels() {
+    const ws_level *levels[WS_MAX_LEVELS];
+    int count;
+    check(ws_usable_levels(levels, &count));
+    std::vector<std::string> names;
+    for (int i = 0; i < count; i++) names.emplace_back(levels[i]->name);
+    return names;
+}
+
+static size_t packed_size(const char *type, int64_t rows, int64_t columns) {
+    ws_tensor matrix = {nullptr, type_named(type), true, 2, {rows, columns}};
+    size_t bytes = 0;
+    if (!ws_tensor_bytes(&matrix, &bytes))
+        check(ws_fail(WS_INVALID, "A matrix of %lld by %lld cannot be %s.", (long long)rows, (long long)columns, type));
+    return bytes;
+}
+
+static void pack(const char *name, Array<const uint8_t, 2> rows, int64_t columns, Array<uint8_t, 1> out) {
+    ws_type type = type_named(name);
+    if (out.size() != packed_size(name, rows.shape(0), columns) || rows.shape(1) != ws_row_bytes(type, columns))
+        check(ws_fail(WS_INVALID, "The arrays do not have the sizes of %lld columns of %s.", (long long)columns, name));
+    nb::gil_scoped_release unlocked;
+    ws_pack(type, rows.data(), rows.shape(0), columns, out.data());
+}
+
+static void load(Program *self, nb::bytes plan, std::vector<Array<const uint8_t, 1>> weights,
+                 std::optional<std::string> level_name) {
+    const ws_level *level;
+    check(ws_level_named(level_name ? level_name->c_str() : nullptr, &level));
+    std::vector<ws_bytes> bound;
+    for (const auto &weight : weights) bound.push_back({weight.data(), weight.size()});
+    ws_plan *loaded;
+    check(ws_plan_load({plan.data(), plan.size()}, bound.data(), bound.size(), level, &loaded));
+    new (self) Program{std::move(weights), Owned<ws_plan, ws_plan_free>(loaded)};
+}
+
+void bind_program(nb::module_ &module) {
+    module.attr("PACK_ROWS") = int(WS_PANEL_ROWS);
+    module.def("kernel_levels", kernel_levels);
+    module.def("packed_size", packed_size, "type"_a, "rows"_a, "columns"_a);
+    module.def("pack", pack, "type"_a, "rows"_a, "columns"_a, "out"_a.noconvert());
+    nb::class_<Program>(module, "Program")
+        .def("__init__", load, "plan"_a, "weights"_a.noconvert(), "level"_a = nb::none())
+        .def_prop_ro("level", [](const Program &self) { return self.plan->level->name; });
+}

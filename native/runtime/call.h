@@ -1,0 +1,79 @@
+/* What a kernel is given. src/woodstar/runtime/plan.py lists each kernel's operands. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "kernels/types.h"
+#include "runtime/buffer.h"
+#include "runtime/error.h"
+#include "runtime/kv.h"
+#include "runtime/pool.h"
+
+enum { WS_MAX_RANK = 8, WS_MAX_OPERANDS = 32, WS_MAX_PARAMETERS = 16 };
+
+/* Contiguous and row-major, or in panels if `packed`. An absent input has no `data`. */
+typedef struct {
+    void *data;
+    ws_type type;
+    bool packed;
+    int rank;
+    int64_t shape[WS_MAX_RANK];
+} ws_tensor;
+
+typedef union {
+    int64_t size;
+    double real;
+} ws_parameter;
+
+/* One sequence's share of a step. The pieces' tokens follow one another in the step's tensors. */
+typedef struct {
+    ws_sequence *sequence;
+    const int32_t *tokens;
+    int64_t count;
+    int64_t logits; /* how many of its last tokens need them */
+} ws_piece;
+
+typedef struct {
+    const char *kernel;
+    const ws_tensor *inputs, *outputs;
+    const ws_parameter *parameters;
+    int input_count, output_count, parameter_count;
+    const ws_piece *pieces;
+    int64_t piece_count;
+    ws_team *team;
+    ws_buffer *scratch;
+    size_t l2_bytes;
+    double bytes_read, operations; /* set by the kernel, for profiles */
+} ws_call;
+
+typedef ws_status ws_kernel(ws_call *call);
+
+/* A plan is untrusted, so each kernel checks its operands before it touches them. */
+#define WS_EXPECT(call, condition)                                                                               \
+    do {                                                                                                         \
+        if (!(condition))                                                                                        \
+            return ws_fail(WS_DAMAGED, "The plan's call of %s breaks the rule %s.", (call)->kernel, #condition); \
+    } while (0)
+
+static inline bool ws_call_takes(const ws_call *call, int inputs, int outputs, int parameters) {
+    return call->input_count == inputs && call->output_count == outputs && call->parameter_count == parameters;
+}
+
+static inline bool ws_is(const ws_tensor *tensor, ws_type type, int rank) {
+    return tensor->data && !tensor->packed && tensor->type == type && tensor->rank == rank;
+}
+
+static inline bool ws_is_vector(const ws_tensor *tensor, ws_type type, int64_t size) {
+    return ws_is(tensor, type, 1) && tensor->shape[0] == size;
+}
+
+static inline bool ws_is_matrix(const ws_tensor *tensor, ws_type type, int64_t rows, int64_t columns) {
+    return ws_is(tensor, type, 2) && tensor->shape[0] == rows && tensor->shape[1] == columns;
+}
+
+/* f32 [tokens, heads, width] */
+static inline bool ws_is_heads(const ws_tensor *tensor, int64_t tokens, int64_t heads, int64_t width) {
+    return ws_is(tensor, WS_F32, 3) && tensor->shape[0] == tokens && tensor->shape[1] == heads &&
+           tensor->shape[2] == width;
+}

@@ -1,0 +1,37 @@
+/* Runs a plan's entries. An executor is the working memory of one run at a time. */
+#pragma once
+
+#include "runtime/plan.h"
+
+typedef struct {
+    int threads;
+    const int *cpus; /* where its threads may run; none for anywhere */
+    int cpu_count;
+    bool (*should_stop)(void); /* see ws_team */
+} ws_executor_options;
+
+typedef struct {
+    const char *label;
+    int64_t runs;
+    double seconds, waited, bytes_read, operations;
+} ws_call_profile;
+
+typedef struct ws_executor ws_executor;
+
+ws_status ws_executor_new(const ws_plan *plan, const ws_executor_options *options, ws_executor **out);
+void ws_executor_free(ws_executor *executor);
+
+typedef struct {
+    const ws_entry *entry;
+    const ws_tensor *inputs, *outputs;
+    int input_count, output_count;
+    const ws_piece *pieces; /* prepared sequences, for attention */
+    int64_t piece_count;
+} ws_request;
+
+ws_status ws_execute(ws_executor *executor, const ws_request *request);
+
+/* Starts counting from zero, or stops. */
+void ws_executor_set_profiling(ws_executor *executor, bool on);
+/* One record for each call of the plan. */
+const ws_call_profile *ws_executor_profile(const ws_executor *executor);

@@ -1,0 +1,99 @@
+#define _GNU_SOURCE
+#include "runtime/os.h"
+
+#include <linux/futex.h>
+#include <pthread.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdio.h>
+#include <sys/auxv.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <time.h>
+#include <unistd.h>
+
+enum { HUGE_PAGE = 2 << 20 };
+
+double ws_os_seconds(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
+}
+
+static size_t whole_pages(size_t bytes) {
+    size_t page = (size_t)sysconf(_SC_PAGESIZE);
+    return (bytes + page - 1) / page * page;
+}
+
+void *ws_os_map(size_t bytes) {
+    if (bytes > SIZE_MAX / 2) return NULL;
+    bytes = whole_pages(bytes);
+    /* A huge page must start at a multiple of its size, so map more and trim both ends. */
+    size_t slack = bytes >= HUGE_PAGE ? HUGE_PAGE : 0;
+    char *mapped = mmap(NULL, bytes + slack, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (mapped == MAP_FAILED) return NULL;
+    if (!slack) return mapped;
+    size_t before = -(uintptr_t)mapped % HUGE_PAGE;
+    if (before) munmap(mapped, before);
+    munmap(mapped + before + bytes, slack - before);
+    madvise(mapped + before, bytes, MADV_HUGEPAGE);
+    return mapped + before;
+}
+
+void ws_os_unmap(void *memory, size_t bytes) {
+    if (memory) munmap(memory, whole_pages(bytes));
+}
+
+bool ws_os_start_thread(ws_thread *thread, void *(*main)(void *), void *argument) {
+    sigset_t blocked, before;
+    sigfillset(&blocked);
+    /* A fault belongs to the thread that caused it. */
+    sigdelset(&blocked, SIGSEGV);
+    sigdelset(&blocked, SIGBUS);
+    pthread_sigmask(SIG_SETMASK, &blocked, &before);
+    pthread_t started;
+    bool running = pthread_create(&started, NULL, main, argument) == 0;
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    if (!running) return false;
+    pthread_setname_np(started, "woodstar");
+    pthread_detach(started);
+    *thread = (ws_thread)started;
+    return true;
+}
+
+ws_thread ws_os_this_thread(void) { return (ws_thread)pthread_self(); }
+
+bool ws_os_get_cpus(ws_thread thread, ws_cpu_set *cpus) {
+    return pthread_getaffinity_np((pthread_t)thread, sizeof *cpus, (cpu_set_t *)cpus) == 0;
+}
+
+bool ws_os_set_cpus(ws_thread thread, const ws_cpu_set *cpus) {
+    return pthread_setaffinity_np((pthread_t)thread, sizeof *cpus, (const cpu_set_t *)cpus) == 0;
+}
+
+void ws_os_yield(void) { sched_yield(); }
+
+void ws_os_sleep_on(_Atomic uint32_t *word, uint32_t value) {
+    syscall(SYS_futex, word, FUTEX_WAIT_PRIVATE, value, NULL, NULL, 0);
+}
+
+void ws_os_wake(_Atomic uint32_t *word) { syscall(SYS_futex, word, FUTEX_WAKE_PRIVATE, 1, NULL, NULL, 0); }
+
+void ws_os_call_in_forked_child(void (*handler)(void)) { pthread_atfork(NULL, NULL, handler); }
+
+bool ws_os_has_arm_dotprod(void) {
+#ifdef HWCAP_ASIMDDP
+    return getauxval(AT_HWCAP) & HWCAP_ASIMDDP;
+#else
+    return false;
+#endif
+}
+
+size_t ws_os_l2_bytes(void) {
+    size_t kilobytes = 0;
+    FILE *file = fopen("/sys/devices/system/cpu/cpu0/cache/index2/size", "re");
+    if (!file) return 0;
+    if (fscanf(file, "%zuK", &kilobytes) != 1) kilobytes = 0;
+    fclose(file);
+    return kilobytes << 10;
+}

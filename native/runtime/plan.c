@@ -1,0 +1,271 @@
+#include "runtime/plan.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum { VERSION = 1, MOST_SLOTS = 1 << 20, MOST_HEADS = 1 << 12, WIDEST_HEAD = 1 << 12 };
+/* No record takes more than this many bytes of the arena for each byte of the file. */
+enum { ARENA_PER_BYTE = 16 };
+static const char MAGIC[8] = "WSPLAN\0";
+
+/* After the first fault every read gives zero, so the parser checks once, at the end. */
+typedef struct {
+    const uint8_t *at, *end;
+    uint8_t *free, *free_end;
+    const char *fault;
+    ws_plan *plan;
+    ws_bytes *blobs;
+    ws_tensor *weights;
+    const ws_bytes *weight_bytes;
+    int blob_count, weight_count;
+} reader;
+
+static int64_t refuse(reader *in, const char *fault) {
+    if (!in->fault) in->fault = fault;
+    in->at = in->end;
+    return 0;
+}
+
+static int64_t word(reader *in) {
+    int64_t value;
+    if (in->end - in->at < 8) return refuse(in, "it is cut short");
+    memcpy(&value, in->at, 8);
+    in->at += 8;
+    return value;
+}
+
+static int below(reader *in, int64_t limit) {
+    int64_t value = word(in);
+    return (int)(value >= 0 && value < limit ? value : refuse(in, "a number is out of range"));
+}
+
+static void *allocate(reader *in, size_t bytes) {
+    void *taken = in->free;
+    bytes = (bytes + 7) / 8 * 8;
+    if (bytes > (size_t)(in->free_end - in->free)) return refuse(in, "its counts exceed its size"), NULL;
+    in->free += bytes;
+    return taken;
+}
+
+/* Reads a count, and makes room for that many records. */
+static void *records(reader *in, int *count, size_t record_bytes) {
+    *count = below(in, (in->end - in->at) / 8);
+    void *room = allocate(in, (size_t)*count * record_bytes);
+    if (!room) *count = 0;
+    return room;
+}
+
+static void read_blobs(reader *in) {
+    in->blobs = records(in, &in->blob_count, sizeof(ws_bytes));
+    for (int i = 0; i < in->blob_count && !in->fault; i++) {
+        size_t bytes = (size_t)below(in, (in->end - in->at) / 8 * 8 - 7);
+        char *copy = allocate(in, bytes + 1); /* the arena is zeroed, so a name ends in a zero */
+        if (in->fault) return;
+        in->blobs[i] = (ws_bytes){memcpy(copy, in->at, bytes), bytes};
+        in->at += (bytes + 7) / 8 * 8;
+    }
+}
+
+static const char *read_name(reader *in) {
+    int index = below(in, in->blob_count);
+    return in->fault ? "" : in->blobs[index].data;
+}
+
+static ws_type read_type(reader *in) {
+    ws_type type = WS_F32;
+    if (ws_type_named(read_name(in), &type) != WS_OK) refuse(in, "it names an unknown type");
+    return type;
+}
+
+static void read_weight(reader *in, int index) {
+    ws_tensor *weight = &in->weights[index];
+    read_name(in);
+    weight->type = read_type(in);
+    weight->packed = below(in, 2);
+    weight->rank = below(in, WS_MAX_RANK + 1);
+    for (int axis = 0; axis < weight->rank; axis++) weight->shape[axis] = word(in);
+    size_t bytes;
+    if (!ws_tensor_bytes(weight, &bytes) || bytes != in->weight_bytes[index].bytes)
+        refuse(in, "a weight has the wrong size");
+    if ((uintptr_t)in->weight_bytes[index].data % 64) refuse(in, "a weight is not aligned to 64 bytes");
+}
+
+static void read_cache(reader *in, ws_cache_shape *cache) {
+    cache->heads = below(in, MOST_HEADS + 1);
+    cache->key_width = below(in, WIDEST_HEAD + 1);
+    cache->value_width = below(in, WIDEST_HEAD + 1);
+    cache->window = below(in, INT32_MAX);
+    if (!cache->heads || !cache->key_width || !cache->value_width) refuse(in, "a cache is empty");
+}
+
+static void read_sizes(reader *in, ws_entry *entry) {
+    entry->sizes = records(in, &entry->size_count, sizeof(ws_size));
+    for (int i = 0; i < entry->size_count; i++) {
+        ws_size *size = &entry->sizes[i];
+        size->op = (ws_operator)below(in, WS_GREATEST + 1);
+        size->left = size->op < WS_PLUS ? word(in) : below(in, i);
+        size->right = size->op < WS_PLUS ? word(in) : below(in, i);
+    }
+}
+
+static void read_view(reader *in, const ws_entry *entry, ws_operand *operand) {
+    operand->type = (uint8_t)read_type(in);
+    operand->rank = (uint8_t)below(in, WS_MAX_RANK + 1);
+    for (int axis = 0; axis < operand->rank; axis++) operand->sizes[axis] = below(in, entry->size_count);
+}
+
+static ws_port *read_ports(reader *in, const ws_entry *entry, int *count) {
+    ws_port *ports = records(in, count, sizeof(ws_port));
+    for (int i = 0; i < *count; i++) {
+        ports[i].name = read_name(in);
+        read_view(in, entry, &ports[i].operand);
+    }
+    return ports;
+}
+
+static void read_operand(reader *in, const ws_entry *entry, ws_operand *operand, bool written) {
+    operand->space = (uint8_t)below(in, WS_ABSENT + 1);
+    if (written && operand->space != WS_OUTPUT && operand->space != WS_SLOT) refuse(in, "a call writes to an input");
+    if (operand->space == WS_ABSENT) return;
+    int counts[] = {entry->input_count, entry->output_count, in->plan->slot_count, in->weight_count, in->blob_count};
+    operand->index = below(in, counts[operand->space]);
+    read_view(in, entry, operand);
+    if (in->fault) return;
+    if (operand->space == WS_CONSTANT) operand->fixed = in->blobs[operand->index];
+    if (operand->space == WS_WEIGHT) {
+        operand->fixed = in->weight_bytes[operand->index];
+        operand->packed = in->weights[operand->index].packed;
+        if (operand->type != in->weights[operand->index].type) refuse(in, "a weight is read as another type");
+    }
+}
+
+static bool same_buffer(const ws_operand *a, const ws_operand *b) {
+    return a->space == b->space && a->index == b->index;
+}
+
+static void read_call(reader *in, const ws_entry *entry, ws_planned_call *call) {
+    call->number = in->plan->call_count++;
+    call->kernel = read_name(in);
+    call->label = read_name(in);
+    if (!(call->run = ws_level_kernel(in->plan->level, call->kernel))) refuse(in, "it names an unknown kernel");
+    int operands;
+    call->operands = records(in, &operands, sizeof(ws_operand));
+    if (operands > WS_MAX_OPERANDS) refuse(in, "a call has too many operands");
+    call->output_count = below(in, operands + 1);
+    call->input_count = operands - call->output_count;
+    for (int i = 0; i < operands && !in->fault; i++) {
+        read_operand(in, entry, &call->operands[i], i >= call->input_count);
+        for (int other = 0; i >= call->input_count && other < i; other++)
+            if (same_buffer(&call->operands[i], &call->operands[other])) refuse(in, "a call writes what it reads");
+    }
+    call->parameters = records(in, &call->parameter_count, sizeof(ws_planned_parameter));
+    if (call->parameter_count > WS_MAX_PARAMETERS) refuse(in, "a call has too many parameters");
+    for (int i = 0; i < call->parameter_count; i++) {
+        call->parameters[i].is_real = below(in, 2);
+        call->parameters[i].value.size = call->parameters[i].is_real ? word(in) : below(in, entry->size_count);
+    }
+}
+
+/* For each slot and output: the latest task to use it, and the latest to write it. Tasks count from 1. */
+typedef struct {
+    int user, writer;
+} buffer_use;
+
+static void check_independence(reader *in, const ws_task *task, int number, int first_of_stage, buffer_use *uses) {
+    for (const ws_planned_call *call = task->calls; call < task->calls + task->call_count && !in->fault; call++)
+        for (int i = 0; i < call->input_count + call->output_count; i++) {
+            const ws_operand *operand = &call->operands[i];
+            if (operand->space != WS_SLOT && operand->space != WS_OUTPUT) continue;
+            buffer_use *use = &uses[operand->index + (operand->space == WS_OUTPUT ? in->plan->slot_count : 0)];
+            if (use->user < first_of_stage) use->user = number; /* the stage's first user stays on record */
+            if (i >= call->input_count) use->writer = number;
+            if (use->user != number && use->writer >= first_of_stage) refuse(in, "a stage's tasks share a slot");
+        }
+}
+
+static void read_entry(reader *in, ws_entry *entry) {
+    entry->name = read_name(in);
+    read_sizes(in, entry);
+    entry->inputs = read_ports(in, entry, &entry->input_count);
+    entry->outputs = read_ports(in, entry, &entry->output_count);
+    entry->stages = records(in, &entry->stage_count, sizeof(ws_stage));
+    buffer_use *uses = calloc((size_t)(in->plan->slot_count + entry->output_count) + 1, sizeof *uses);
+    if (!uses) refuse(in, "there is no memory to check it");
+    for (int s = 0, first_task = 1; s < entry->stage_count && !in->fault; s++) {
+        ws_stage *stage = &entry->stages[s];
+        stage->tasks = records(in, &stage->task_count, sizeof(ws_task));
+        for (int t = 0; t < stage->task_count && !in->fault; t++) {
+            ws_task *task = &stage->tasks[t];
+            task->calls = records(in, &task->call_count, sizeof(ws_planned_call));
+            for (int c = 0; c < task->call_count && !in->fault; c++) read_call(in, entry, &task->calls[c]);
+            check_independence(in, task, first_task + t, first_task, uses);
+        }
+        first_task += stage->task_count;
+    }
+    free(uses);
+}
+
+static void read_plan(reader *in, size_t weights_given) {
+    ws_plan *plan = in->plan;
+    int64_t magic = word(in);
+    if (memcmp(&magic, MAGIC, 8)) refuse(in, "it is no plan");
+    if (word(in) != VERSION) refuse(in, "its version is unknown");
+    read_blobs(in);
+    in->weights = records(in, &in->weight_count, sizeof(ws_tensor));
+    if ((size_t)in->weight_count != weights_given) refuse(in, "it has another number of weights");
+    for (int i = 0; i < in->weight_count && !in->fault; i++) read_weight(in, i);
+    plan->caches = records(in, &plan->cache_count, sizeof(ws_cache_shape));
+    for (int i = 0; i < plan->cache_count; i++) read_cache(in, &plan->caches[i]);
+    plan->slot_count = below(in, MOST_SLOTS);
+    plan->entries = records(in, &plan->entry_count, sizeof(ws_entry));
+    for (int i = 0; i < plan->entry_count && !in->fault; i++) read_entry(in, &plan->entries[i]);
+    if (in->at != in->end) refuse(in, "bytes follow its end");
+}
+
+ws_status ws_plan_load(ws_bytes bytes, const ws_bytes *weights, size_t weight_count, const ws_level *level,
+                       ws_plan **out) {
+    if (bytes.bytes > INT32_MAX) return ws_fail(WS_DAMAGED, "The plan is larger than 2 GiB.");
+    ws_buffer arena = {0};
+    WS_TRY(ws_buffer_reserve(&arena, sizeof(ws_plan) + bytes.bytes * ARENA_PER_BYTE));
+    reader in = {.at = bytes.data, .end = (const uint8_t *)bytes.data + bytes.bytes, .weight_bytes = weights};
+    in.free = arena.data, in.free_end = in.free + arena.bytes;
+    in.plan = allocate(&in, sizeof(ws_plan));
+    in.plan->level = level, in.plan->arena = arena;
+    read_plan(&in, weight_count);
+    if (in.fault) return ws_buffer_free(&arena), ws_fail(WS_DAMAGED, "The plan is damaged: %s.", in.fault);
+    *out = in.plan;
+    return WS_OK;
+}
+
+void ws_plan_free(ws_plan *plan) {
+    if (!plan) return;
+    ws_buffer arena = plan->arena;
+    ws_buffer_free(&arena);
+}
+
+ws_status ws_plan_entry(const ws_plan *plan, const char *name, const ws_entry **out) {
+    for (*out = plan->entries; *out < plan->entries + plan->entry_count; ++*out)
+        if (!strcmp((*out)->name, name)) return WS_OK;
+    return ws_fail(WS_INVALID, "The plan has no entry named %s.", name);
+}
+
+bool ws_tensor_bytes(const ws_tensor *tensor, size_t *bytes) {
+    const ws_type_info *type = &ws_types[tensor->type];
+    if (tensor->packed ? tensor->rank < 2 || tensor->type == WS_I32 : type->block_values != 1) return false;
+    /* Sizes of zero are left out of `bound`, so that no product of a tensor's sizes can overflow in a kernel. */
+    int64_t bound = type->block_bytes;
+    bool empty = false;
+    for (int axis = 0; axis < tensor->rank; axis++) {
+        int64_t size = tensor->shape[axis];
+        if (size < 0 || size > INT32_MAX) return false;
+        if (tensor->packed && axis == tensor->rank - 2) size = ws_panels(size) * WS_PANEL_ROWS;
+        if (tensor->packed && axis == tensor->rank - 1) {
+            if (size % type->block_values) return false;
+            size /= type->block_values;
+        }
+        empty |= !size;
+        if (size && (__builtin_mul_overflow(bound, size, &bound) || bound >> 48)) return false;
+    }
+    *bytes = empty ? 0 : (size_t)bound;
+    return true;
+}

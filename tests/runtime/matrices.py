@@ -1,0 +1,57 @@
+"""Random matrices of every type. Their values come from the gguf package."""
+
+import gguf
+import numpy as np
+
+from tests.runtime.harness import Packed
+
+# Where each type's f16 scales are in a block.
+SCALE_OFFSETS = {
+    "q8_0": [0],
+    "q4_0": [0],
+    "q4_1": [0, 2],
+    "q5_0": [0],
+    "q5_1": [0, 2],
+    "q4_k": [0, 2],
+    "q5_k": [0, 2],
+    "q6_k": [208],
+}
+FLOAT_TYPES = ["f32", "f16", "bf16"]
+TYPES = [*FLOAT_TYPES, *SCALE_OFFSETS]
+
+
+def ggml_type(type):
+    return gguf.GGMLQuantizationType[type.upper()]
+
+
+def block_values(type):
+    return gguf.GGML_QUANT_SIZES[ggml_type(type)][0]
+
+
+def random_matrix(rng, type, *shape, fill=None):
+    """Blocks are random bytes, or all `fill`, with scales of either sign; some of those are subnormal."""
+    if type in FLOAT_TYPES:
+        data = gguf.quantize(rng.standard_normal(shape, np.float32), ggml_type(type))
+        return Packed(type, data.view(np.uint8), shape[-1])
+    values, size = gguf.GGML_QUANT_SIZES[ggml_type(type)]
+    blocks = rng.integers(0, 256, (*shape[:-1], shape[-1] // values, size), np.uint8)
+    if fill is not None:
+        blocks[...] = fill
+    for offset in SCALE_OFFSETS[type]:
+        scales = rng.standard_normal((*blocks.shape[:-1], 1)) * rng.choice([1e-2, 1e-5], (*shape[:-1], 1, 1))
+        blocks[..., offset : offset + 2] = scales.astype(np.float16).view(np.uint8)
+    return Packed(type, blocks.reshape(*shape[:-1], -1), shape[-1])
+
+
+def values_of(matrix):
+    return gguf.dequantize(matrix.data, ggml_type(matrix.type))
+
+
+def quantized_exactly(rng, rows, columns):
+    """Activations that int8 holds exactly: whole multiples of a scale for each 32, with one of them at 127."""
+    codes = rng.integers(-127, 128, (rows, columns // 32, 32))
+    np.put_along_axis(
+        codes, rng.integers(0, 32, (*codes.shape[:2], 1)), rng.choice([-127, 127], (*codes.shape[:2], 1)), 2
+    )
+    scales = rng.integers(64, 1024, (*codes.shape[:2], 1)) / 2**15
+    return (codes * scales).reshape(rows, columns).astype(np.float32)

@@ -1,0 +1,98 @@
+/* Runs a plan without Python, so that the kernels' tests also run under emulators and sanitizers.
+ *
+ * Usage: replay LEVEL THREADS run|KV_TYPE < request > results. replay.py writes the request: 64-bit numbers, and
+ * blobs that start with their length. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "runtime/step.h"
+
+enum { MOST = 64 };
+
+static void check(ws_status status) {
+    if (status == WS_OK) return;
+    fputs(ws_last_error(), stderr);
+    _Exit(3);
+}
+
+static int64_t number(void) {
+    int64_t value;
+    if (fread(&value, sizeof value, 1, stdin) != 1) abort();
+    return value;
+}
+
+static ws_bytes blob(void) {
+    size_t bytes = (size_t)number();
+    void *data;
+    if (posix_memalign(&data, 64, bytes) || fread(data, 1, bytes, stdin) != bytes) abort();
+    return (ws_bytes){data, bytes};
+}
+
+static int tensors(ws_tensor *read, size_t *bytes) {
+    int count = (int)number();
+    for (int i = 0; i < count; i++) {
+        read[i] = (ws_tensor){.type = number() ? WS_I32 : WS_F32};
+        read[i].rank = (int)number();
+        for (int axis = 0; axis < read[i].rank; axis++) read[i].shape[axis] = number();
+        ws_bytes data = blob();
+        read[i].data = (void *)data.data, bytes[i] = data.bytes;
+    }
+    return count;
+}
+
+static void run(const ws_plan *plan, ws_executor *executor) {
+    ws_tensor inputs[MOST], outputs[MOST];
+    size_t bytes[MOST];
+    ws_request request = {.entry = plan->entries, .inputs = inputs, .outputs = outputs};
+    request.input_count = tensors(inputs, bytes);
+    request.output_count = tensors(outputs, bytes);
+    check(ws_execute(executor, &request));
+    for (int i = 0; i < request.output_count; i++) fwrite(outputs[i].data, 1, bytes[i], stdout);
+}
+
+static void steps(const ws_plan *plan, ws_executor *executor, const char *kv_type) {
+    ws_type type;
+    ws_kv_store *store;
+    ws_sequence *sequences[MOST];
+    ws_buffer packing = {0};
+    check(ws_type_named(kv_type, &type));
+    check(ws_kv_store_new(plan->caches, plan->cache_count, type, &store));
+    for (int i = 0; i < MOST; i++) check(ws_sequence_new(store, &sequences[i]));
+    for (int64_t left = number(); left; left--) {
+        ws_piece pieces[MOST];
+        int64_t count = number();
+        for (int i = 0; i < count; i++) {
+            ws_sequence *sequence = sequences[number()];
+            ws_bytes tokens = blob();
+            pieces[i] = (ws_piece){sequence, tokens.data, (int64_t)tokens.bytes / 4, (int64_t)tokens.bytes / 4};
+        }
+        ws_tensor logits;
+        size_t bytes;
+        tensors(&logits, &bytes);
+        check(ws_step(executor, plan->entries, &packing, pieces, count, &logits));
+        fwrite(logits.data, 1, bytes, stdout);
+    }
+    for (int i = 0; i < MOST; i++) ws_sequence_free(sequences[i]);
+    ws_kv_store_free(store);
+}
+
+int main(int argc, char **argv) {
+    if (argc != 4) abort();
+    const ws_level *level;
+    check(ws_level_named(argv[1], &level));
+    ws_bytes encoded = blob(), weights[MOST];
+    size_t weight_count = (size_t)number();
+    for (size_t i = 0; i < weight_count; i++) weights[i] = blob();
+    ws_plan *plan;
+    ws_executor *executor;
+    check(ws_plan_load(encoded, weights, weight_count, level, &plan));
+    check(ws_executor_new(plan, &(ws_executor_options){.threads = atoi(argv[2])}, &executor));
+    if (strcmp(argv[3], "run"))
+        steps(plan, executor, argv[3]);
+    else
+        run(plan, executor);
+    ws_executor_free(executor);
+    ws_plan_free(plan);
+    return 0;
+}

@@ -1,0 +1,162 @@
+import contextlib
+import os
+import struct
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tests.runtime.attention_model import AttentionModel, random_ids
+from tests.runtime.harness import Draft, MapProgram, guarded, one_call_per_stage
+from woodstar.errors import WoodstarError
+from woodstar.runtime import _native
+from woodstar.runtime.plan import Call, Entry, Opcode, Operand, Port, Space
+
+SHAPE = ("n", 4)
+X, Y = Operand(Space.INPUT, 0, "f32", SHAPE), Operand(Space.OUTPUT, 0, "f32", SHAPE)
+
+
+def slot(index, shape=SHAPE):
+    return Operand(Space.SLOT, index, "f32", shape)
+
+
+def plan_of(stages, output_shape=SHAPE):
+    """`stages` gets a function that makes a call which adds two operands."""
+    draft = Draft()
+    program = draft.operand(MapProgram([(Opcode.ADD, 0, 1)]))
+    made = stages(lambda a, b, out: Call("map", (program, a, b), (out,)))
+    return draft.encode(Entry("main", (Port("x", "f32", SHAPE),), (Port("y", "f32", output_shape),), made))
+
+
+DOUBLE = plan_of(lambda add: one_call_per_stage(add(X, X, Y)))
+
+
+def doubled(context, rows=50_000):
+    x, y = np.arange(rows * 4, dtype=np.float32).reshape(rows, 4), np.empty((rows, 4), np.float32)
+    context.run("main", [x], [y])
+    return np.array_equal(y, 2 * x)
+
+
+def test_one_plan_serves_every_size():
+    context = _native.Context(_native.Program(DOUBLE, []), 2)
+    assert all(doubled(context, rows) for rows in (3, 0, 100_000, 1))
+
+
+def test_sizes_are_expressions_over_symbols(runner):
+    shape = (("min", ("//", ("+", "n", 1), 2), 9), ("max", ("*", ("-", 7, 3), 1), 0))
+    x_view, y_view = Operand(Space.INPUT, 0, "f32", shape), Operand(Space.OUTPUT, 0, "f32", shape)
+    plan = plan_of(lambda add: one_call_per_stage(add(x_view, x_view, y_view)), shape)
+    for rows, kept in [(5, 3), (40, 9)]:
+        y = np.zeros((kept, 4), np.float32)
+        runner.run(plan, [], [np.ones((rows, 4), np.float32)], [y], 1)
+        assert (y == 2).all()
+
+
+def test_the_tasks_of_a_stage_all_run(runner):
+    def stages(add):
+        tasks = tuple((add(X, X, slot(i + 5)), add(slot(i + 5), X, slot(i))) for i in range(5))
+        return tasks, ((add(slot(0), slot(4), slot(5)), add(slot(5), slot(2), Y)),)
+
+    y = np.zeros((1000, 4), np.float32)
+    runner.run(plan_of(stages), [], [np.ones_like(y)], [y], 3)
+    assert (y == 9).all()
+
+
+@pytest.mark.parametrize(
+    ("stages", "message"),
+    [
+        (lambda add: (((add(X, X, slot(0)),), (add(slot(0), X, Y),)),), "share a slot"),
+        (lambda add: (((add(slot(0), X, Y),), (add(X, X, slot(0)),)),), "share a slot"),
+        (lambda add: (((add(X, X, Y),), (add(X, X, Y),)),), "share a slot"),
+        (lambda add: one_call_per_stage(add(Y, X, Y)), "writes what it reads"),
+        (lambda add: one_call_per_stage(add(Y, Y, X)), "writes to an input"),
+        (lambda add: one_call_per_stage(Call("fly", (X,), (Y,))), "unknown kernel"),
+        (lambda add: one_call_per_stage(add(slot(0), X, Y)), "beyond the end"),
+        (lambda add: (((add(X, X, Y),), (add(slot(0), X, slot(1)),)),), "beyond the end"),
+        (lambda add: one_call_per_stage(add(X, X, slot(0, (("-", 0, "n"), 4)))), "negative"),
+    ],
+)
+def test_a_plan_that_breaks_a_rule_is_refused(runner, stages, message):
+    with pytest.raises(WoodstarError, match=message):
+        runner.run(plan_of(stages), [], [np.ones((2, 4), np.float32)], [np.ones((2, 4), np.float32)], 2)
+
+
+def test_a_request_that_does_not_fit_names_the_port():
+    context, y = _native.Context(_native.Program(DOUBLE, []), 1), np.empty((2, 4), np.float32)
+    with pytest.raises(WoodstarError, match="Axis 1 of x must have size 4, not 5"):
+        context.run("main", [np.ones((2, 5), np.float32)], [y])
+    with pytest.raises(WoodstarError, match="x must be f32 with 2 axes, not i32"):
+        context.run("main", [np.ones((2, 4), np.int32)], [y])
+    with pytest.raises(WoodstarError, match="Axis 0 of y must have size 3, not 2"):
+        context.run("main", [np.ones((3, 4), np.float32)], [y])
+
+
+def test_a_damaged_plan_never_crashes():
+    model = AttentionModel(heads=1, key_width=8, value_width=8)
+    plan, weights = model.build()
+    for length in range(len(plan)):
+        with pytest.raises(WoodstarError, match="damaged"):
+            _native.Program(plan[:length], weights)
+    for at in range(0, len(plan), 8):
+        for value in (-1, 0, 1, 2, 3, 5, 9, 1000, 2**31, 2**62):
+            with contextlib.suppress(WoodstarError):
+                program = _native.Program(plan[:at] + struct.pack("<q", value) + plan[at + 8 :], weights)
+                work = [(_native.KvStore(program, "f16").new_sequence(), random_ids(5), 2)]
+                _native.Context(program, 1).step(work, guarded(np.empty((2, model.width), np.float32)))
+
+
+def test_contexts_on_many_threads_share_the_pool():
+    program = _native.Program(DOUBLE, [])
+
+    def work(threads):
+        context = _native.Context(program, threads)
+        return all(doubled(context) for _ in range(20))
+
+    with ThreadPoolExecutor(4) as callers:
+        assert all(callers.map(work, [2, 5, 1, 9]))
+
+
+def pool_threads():
+    python_threads = {thread.native_id for thread in threading.enumerate()}
+    tasks = (task for task in Path("/proc/self/task").iterdir() if (task / "comm").read_text() == "woodstar\n")
+    return [int(task.name) for task in tasks if int(task.name) not in python_threads]
+
+
+def test_idle_workers_fall_asleep():
+    assert doubled(_native.Context(_native.Program(DOUBLE, []), 3))
+    workers = [Path(f"/proc/self/task/{worker}/stat") for worker in pool_threads()]
+    assert len(workers) >= 2
+    deadline = time.monotonic() + 30
+    while any(stat.read_text().split()[2] != "S" for stat in workers):
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
+def test_an_affinity_moves_the_workers_and_leaves_the_caller_as_it_was():
+    program, allowed = _native.Program(DOUBLE, []), os.sched_getaffinity(0)
+    assert doubled(_native.Context(program, 2, [max(allowed)]))
+    assert {cpu for worker in pool_threads() for cpu in os.sched_getaffinity(worker)} == {max(allowed)}
+    assert os.sched_getaffinity(0) == allowed
+    assert doubled(_native.Context(program, 2))
+    assert all(os.sched_getaffinity(worker) == allowed for worker in pool_threads())
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_child_starts_its_own_workers():
+    context = _native.Context(_native.Program(DOUBLE, []), 2)
+    assert doubled(context)
+    child = os.fork()
+    if child == 0:
+        os._exit(0 if doubled(context) and len(pool_threads()) == 1 else 1)
+    assert os.waitpid(child, 0)[1] == 0
+
+
+def test_woodstar_isa_caps_the_level(monkeypatch):
+    monkeypatch.setenv("WOODSTAR_ISA", "portable")
+    assert _native.Program(DOUBLE, []).level == "portable"
+    monkeypatch.setenv("WOODSTAR_ISA", "mmx")
+    with pytest.raises(WoodstarError, match="WOODSTAR_ISA is 'mmx', but must be portable"):
+        _native.Program(DOUBLE, [])
