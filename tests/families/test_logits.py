@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from tests.families.cases import CASES, FOLDER_CASES, GOLDEN, MODEL_CASES, TOKENS, case_model, kept
-from tests.tiny_models import K_SIZES, tiny_model
+from tests.families.cases import ACTIVATION_CASES, CASES, FOLDER_CASES, GOLDEN, MODEL_CASES, TOKENS, case_model, kept
+from tests.tiny_models import FAMILIES, K_SIZES, tiny_model
 from woodstar import LLM
 from woodstar.compiler import PASS_NAMES
 from woodstar.families.activations import ACTIVATIONS
@@ -13,6 +13,11 @@ from woodstar.llm.internals import chunked_logits, load
 
 EXACT = {"quant": "original", "kv_type": "f32", "threads": 1}
 GGUF_CASES = [name for name in MODEL_CASES if name not in FOLDER_CASES]
+# For each family, the case with the most in its graph.
+RICHEST_CASES = [
+    *("llama-biases", "mistral-layer-types", "mixtral-window", "granite-biases", "granitemoe-tied", "qwen2-yarn"),
+    *("qwen2_moe-window", "qwen3-window", "qwen3_moe-window", "olmoe-clip"),
+]
 
 
 def assert_matches_transformers(name, logits):
@@ -26,7 +31,7 @@ def logits_of(path, **options):
         return llm.logits(TOKENS)
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", MODEL_CASES)
 def test_a_folder_in_one_step_and_token_by_token(tmp_path, name):
     with LLM(case_model(name).write_folder(tmp_path), **EXACT) as llm:
         assert_matches_transformers(name, llm.logits(TOKENS))
@@ -34,20 +39,24 @@ def test_a_folder_in_one_step_and_token_by_token(tmp_path, name):
 
 
 @pytest.mark.parametrize("name", GGUF_CASES)
-def test_a_gguf_file_in_one_step_and_token_by_token(tmp_path, name):
-    with LLM(case_model(name).write_gguf(tmp_path / "m.gguf"), **EXACT) as llm:
-        assert_matches_transformers(name, llm.logits(TOKENS))
-        assert_matches_transformers(name, chunked_logits(llm, TOKENS))
+def test_a_gguf_file(tmp_path, name):
+    assert_matches_transformers(name, logits_of(case_model(name).write_gguf(tmp_path / "m.gguf")))
 
 
-@pytest.mark.parametrize("name", MODEL_CASES)
+@pytest.mark.parametrize("name", RICHEST_CASES)
 def test_without_passes(tmp_path, name):
-    with load(case_model(name).write_folder(tmp_path), disabled_passes=PASS_NAMES, **EXACT) as llm:
+    with load(case_model(name).write_gguf(tmp_path / "m.gguf"), disabled_passes=PASS_NAMES, **EXACT) as llm:
         assert_matches_transformers(name, llm.logits(TOKENS))
         assert_matches_transformers(name, chunked_logits(llm, TOKENS))
 
 
-def test_every_activation_has_a_case():
+@pytest.mark.parametrize("name", ACTIVATION_CASES)
+def test_an_activation(tmp_path, name):
+    assert_matches_transformers(name, logits_of(case_model(name).write_folder(tmp_path)))
+
+
+def test_every_family_and_activation_has_a_case():
+    assert tuple(CASES[name][0] for name in RICHEST_CASES) == FAMILIES
     assert {config.get("hidden_act", "silu") for _, config in CASES.values()} == ACTIVATIONS.keys()
 
 
@@ -59,8 +68,8 @@ def test_split_and_sharded_models_give_the_same_logits(tmp_path):
 
 
 def test_experts_per_token_is_the_same_as_editing_the_config(tmp_path):
-    path = tiny_model("granitemoe", **CASES["granitemoe-tied"][1] | {"num_experts_per_tok": 4}).write_folder(tmp_path)
-    assert_matches_transformers("granitemoe-tied", logits_of(path, experts_per_token=1))
+    path = tiny_model("granitemoe", num_experts_per_tok=1).write_folder(tmp_path)
+    assert_matches_transformers("granitemoe", logits_of(path, experts_per_token=3))
 
 
 def test_a_residual_beyond_the_range_of_f16(tmp_path):
@@ -77,7 +86,8 @@ def test_a_residual_beyond_the_range_of_f16(tmp_path):
 @pytest.mark.parametrize("type_name", sorted(BLOCK_TYPES.keys() - {"f32"}))
 def test_each_type_agrees_with_its_own_values_in_f32(tmp_path, type_name):
     """Every expert is chosen, so that rounding the activations to 8 bits cannot change which ones are."""
-    model = tiny_model("qwen2_moe", **K_SIZES, num_hidden_layers=1, num_experts=3)
+    sizes = K_SIZES if type_name.endswith("_k") else {}
+    model = tiny_model("qwen2_moe", **sizes, num_hidden_layers=1, num_experts=3)
     expected = logits_of(model.rounded(type_name).write_folder(tmp_path / "f32"))
     logits = logits_of(model.write_gguf(tmp_path / "m.gguf", type_name))
     error = np.linalg.norm(logits - expected) / np.linalg.norm(expected)

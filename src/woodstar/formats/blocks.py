@@ -103,26 +103,31 @@ def _to_half(values: Floats) -> Bytes:
     return halves.view(np.uint8)
 
 
-def _peaks(values: Floats) -> Floats:
-    """Each block's first value of the largest magnitude: [blocks, 1]. On short rows, argmax is quicker than max."""
-    return np.take_along_axis(values, np.abs(values).argmax(axis=1, keepdims=True), axis=1)
+def _magnitude_bits(values: Floats) -> NDArray[np.int32]:
+    """They sort as the magnitudes do, with NaN last, and NumPy compares them faster than floats."""
+    return np.abs(values).view(np.int32)
 
 
 def _encode_q8_0(values: Floats) -> Bytes:
-    scales = np.abs(_peaks(values))
-    scales /= 127
+    peaks = np.maximum.reduceat(_magnitude_bits(values).ravel(), np.arange(0, values.size, 32))  # quicker than max
+    scales = peaks.view(np.float32)[:, None] / np.float32(127)
     scaled = _divided(values, scales)
-    # Ties round away from zero. Adding a full half would also carry the float just below 0.5 up to 1.
-    scaled += np.copysign(np.nextafter(np.float32(0.5), np.float32(0)), scaled)
+    # Ties round away from zero: add the float just below 0.5, with each value's sign, and truncate.
+    nudges = values.view(np.uint32) & np.uint32(0x80000000)
+    nudges |= np.uint32(0x3EFFFFFF)
+    scaled += nudges.view(np.float32)
     return np.concatenate([_to_half(scales), scaled.astype(np.int8).view(np.uint8)], axis=1)
 
 
 def _encode_q4_0(values: Floats) -> Bytes:
-    scales = _peaks(values) / np.float32(-8)  # the peak gets code 0, the end of the range that has one more step
+    peaks = values[np.arange(len(values)), _magnitude_bits(values).argmax(axis=1), None]
+    scales = peaks / np.float32(-8)  # the peak gets code 0, the end of the range that has one more step
     scaled = _divided(values, scales)
     scaled += np.float32(8.5)
-    codes = np.minimum(scaled.astype(np.uint8), 15)
-    return np.concatenate([_to_half(scales), codes[:, :16] | (codes[:, 16:] << 4)], axis=1)
+    codes = scaled.astype(np.uint8)
+    codes -= codes >> _NIBBLE  # 16 becomes 15
+    words = codes.view(np.uint64)  # eight codes at a time
+    return np.concatenate([_to_half(scales), (words[:, :2] | (words[:, 2:] << 4)).view(np.uint8)], axis=1)
 
 
 # [blocks, block_values] -> [blocks, block_bytes]
