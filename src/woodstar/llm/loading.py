@@ -102,11 +102,16 @@ def _open_weights(entry: cache.Entry, manifest: Manifest) -> Bytes | None:
 def _load_vocab(entry: cache.Entry, source: Source, manifest: Manifest) -> Vocab | None:
     if not manifest.has_tokenizer:
         return None
+    if source.path.suffix == ".vocab":
+        return Vocab.load(source.path)
     vocab = _open(entry, lambda path: Vocab(np.memmap(path, np.uint8, "r")))
     if vocab is None:
-        vocab = Vocab.load(source.path)
+        from woodstar.vocab.importers import build_image
+
+        image = build_image(source.path)
         with suppress(cache.Unavailable):
-            entry.save(vocab._bytes.tobytes())
+            entry.save(image)
+        vocab = Vocab(np.frombuffer(image, np.uint8))
     return vocab
 
 

@@ -12,8 +12,6 @@ class KeptPrefix:
     def __init__(self) -> None:
         self._tokens: list[int] = []
         self._sequence: _native.Sequence | None = None
-        # Not a local: after Ctrl-C that would live on in the traceback, and be freed by a thread without the turn.
-        self._loan: _native.Sequence | None = None
 
     def keep(self, request: Generation) -> None:
         if request.sequence is not None:
@@ -23,7 +21,7 @@ class KeptPrefix:
 
     def forget(self) -> None:
         self._tokens = []
-        self._sequence = self._loan = None
+        self._sequence = None
 
     def lend(self, request: Generation, *, alone: bool) -> None:
         """Give the request a sequence with the longest prefix that they share, if there is one."""
@@ -36,7 +34,6 @@ class KeptPrefix:
             if not (shared and self._sequence is not None and self._sequence.rewind(shared)):
                 self.forget()
         if shared and self._sequence is not None:
-            self._loan = self._sequence.fork()
-            if self._loan.rewind(shared):
-                request.sequence, request.cached = self._loan, shared
-            self._loan = None
+            loan = self._sequence.fork()
+            if loan.rewind(shared):
+                request.sequence, request.cached = loan, shared

@@ -132,12 +132,17 @@ class Generation(Request):
             # Each row after the first follows a drafted token, and counts only if the sampler chose that token too.
             if row and (self.tokens[-1] != tokens[row - rows] or self.finished):
                 return
-            try:
-                # No bytecode runs between the draw and the append, so Ctrl-C can't leave the sampler a token ahead.
-                self.tokens.extend(map(self._sample, (logits[row],)))
-            except WoodstarError:
-                self._fail_on_logits(self.settled)
-                return
+            self.choose(logits[row])
+
+    def choose(self, row: Logits) -> bool:
+        """Append a token, or else fail the request and return False."""
+        try:
+            # No bytecode runs between the draw and the append, so Ctrl-C can't leave the sampler a token ahead.
+            self.tokens.extend(map(self._sample, (row,)))
+        except WoodstarError:
+            self._fail_on_logits(self.settled)
+            return False
+        return True
 
 
 class Scoring(Request):

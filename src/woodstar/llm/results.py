@@ -32,7 +32,7 @@ class Completion:
     usage: Usage
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(kw_only=True, slots=True)  # not frozen, which would triple the cost of making one for each token
 class Piece:
     """A part of a streamed answer, in whole characters. Only the last has a `finish_reason` and a `usage`."""
 

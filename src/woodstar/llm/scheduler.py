@@ -11,7 +11,7 @@ import numpy as np
 from woodstar.errors import WoodstarError
 from woodstar.llm.prefix import KeptPrefix
 from woodstar.llm.requests import Caller, Generation, Request
-from woodstar.llm.turn import Turn
+from woodstar.llm.turn import Turn, forking
 from woodstar.runtime import _native
 
 CLOSED = "This LLM is closed. Make a new one."
@@ -32,6 +32,7 @@ class Scheduler:
         self.closed = False
         self._batch_tokens = batch_tokens
         self._logits = np.empty((_MAX_ROWS, outputs), np.float32)  # a row takes memory only once it is used
+        self._first_logits, self._first_row = self._logits[:1], self._logits[0]
         self._requests: list[Request] = []  # in order of arrival; any thread appends, and the turn's holder removes
         self._prefix = KeptPrefix()
         self._turn = Turn()
@@ -42,9 +43,9 @@ class Scheduler:
         self._requests.append(request)
 
     def advance(self, caller: Caller) -> None:
-        """Run one step, or else wait until something may have changed for this caller."""
+        """Run at least one step, or else wait until something may have changed for this caller."""
         self.require_open()
-        if not self._turn.attempt(self._step):
+        if not self._turn.attempt(self._work_for, caller):
             with suppress(Empty):
                 caller.bell.get(timeout=_PATIENCE_SECONDS)
         elif self._untidy:
@@ -92,6 +93,36 @@ class Scheduler:
         request.free()
         self._requests.remove(request)
         request.caller.ring()
+
+    def _work_for(self, caller: Caller) -> None:
+        lone = self._requests[0] if len(self._requests) == 1 else None
+        if not (isinstance(lone, Generation) and lone.caller is caller and self._decode_alone(lone)):
+            self._step()
+
+    def _decode_alone(self, request: Generation) -> bool:
+        """Decode the only request until its caller has something to read, or others come. False if it needs `_step`.
+
+        A step sweeps the CPU's caches, so the Python after it runs ten times slower than usual. Planning every token
+        would cost a small model 3% of its speed.
+        """
+        tokens, sequence, drafter, requests = request.tokens, request.sequence, request.drafter, self._requests
+        if sequence is None or len(tokens) == request.prompt_length or request.finished:
+            return False
+        if sequence.length != len(tokens) - 1:
+            self._align(request)
+        step, logits, row = self.context.step, self._first_logits, self._first_row
+        ends, limit = request.end_tokens, len(tokens) + 1 if request.caller.eager else request.limit
+        start = perf_counter()
+        try:
+            while not (drafter is not None and drafter.draft(request.limit - len(tokens) - 1, 1)):
+                step([(sequence, tokens[-1:], 1)], logits)
+                if not request.choose(row) or len(tokens) == limit or tokens[-1] in ends:
+                    return True
+                if len(requests) > 1 or self._untidy or forking:
+                    return True
+            return False
+        finally:
+            request.decode_seconds += perf_counter() - start
 
     def _step(self) -> None:
         requests, work, rows = self._plan()

@@ -4,6 +4,7 @@ A draft only decides which rows a step computes. The sampler still chooses every
 """
 
 from dataclasses import dataclass
+from functools import cache
 
 MAX_DRAFT = 15
 
@@ -45,7 +46,7 @@ class Drafter:
     def __init__(self, tokens: list[int], cost: StepCost) -> None:
         """`tokens` is the request's own list, which grows."""
         self._tokens = tokens
-        self._cost = cost
+        self._cost = cache(cost)
         self._chances = list(_FIRST_CHANCES)
         self._followers: dict[tuple[int, ...], int] = {}  # an n-gram -> the position after its latest occurrence
         for length in _KEY_LENGTHS:

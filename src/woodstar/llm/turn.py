@@ -4,10 +4,13 @@ import os
 import time
 from collections.abc import Callable
 from threading import RLock, get_ident
+from typing import TypeVarTuple
 from weakref import WeakSet
 
+Ts = TypeVarTuple("Ts")
+
 _turns: WeakSet["Turn"] = WeakSet()
-_forking: set[int] = set()  # the threads that are about to fork
+forking: set[int] = set()  # the threads that are waiting to fork
 
 
 class Turn:
@@ -21,17 +24,17 @@ class Turn:
         self._claiming = RLock()
         _turns.add(self)
 
-    def attempt(self, action: Callable[[], None]) -> bool:
+    def attempt(self, action: Callable[[*Ts], None], *arguments: *Ts) -> bool:
         """Run `action`, unless the turn is taken, even by this thread."""
         if self._holder is not None:
             return False
         me = get_ident()
         try:
             with self._claiming:
-                if self._holder is not None or _forking:
+                if self._holder is not None or forking:
                     return False
                 self._holder = me
-            action()
+            action(*arguments)
             return True
         finally:
             # Python handles signals only at calls and loops, and there are none here.
@@ -40,18 +43,18 @@ class Turn:
 
 
 def _before_fork() -> None:
-    _forking.add(get_ident())
+    forking.add(get_ident())
     for turn in list(_turns):
         while turn._holder not in (None, get_ident()):
             time.sleep(0.001)
 
 
 def _in_parent() -> None:
-    _forking.discard(get_ident())
+    forking.discard(get_ident())
 
 
 def _in_child() -> None:
-    _forking.clear()
+    forking.clear()
     for turn in _turns:
         turn._claiming = RLock()
 

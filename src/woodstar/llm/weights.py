@@ -114,7 +114,7 @@ def _extend_seal(seal: int, tensor: Bytes) -> int:
 def _fill(put: Callable[[int, Bytes], None], weights: "Sequence[Weight]", checkpoint: "Checkpoint") -> None:
     layout = lay_out(weights)
     seal = layout.identity
-    with Bar(f"Preparing {checkpoint.path.name}", layout.size) as bar:
+    with Bar("Preparing", layout.size) as bar:
         for weight, (offset, _) in zip(weights, layout.extents, strict=True):
             for index, piece in enumerate(_pieces(weight, checkpoint.tensors[weight.name])):
                 seal = seal if index else _extend_seal(seal, piece)

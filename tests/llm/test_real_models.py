@@ -1,0 +1,62 @@
+"""The Python API on published models."""
+
+import signal
+
+import pytest
+from numpy.testing import assert_array_equal
+
+from tests.llm.helpers import Steps, random_ids
+from woodstar import LLM
+from woodstar.llm import internals
+
+pytestmark = pytest.mark.real_models
+
+TEXT = (
+    "The lighthouse at Skerry Point was built in 1874 from granite shipped across the firth. Its first keeper, Ada "
+    "Munro, logged every passing vessel for thirty-one years, and noted the weather at dawn and dusk."
+)
+
+
+@pytest.fixture(
+    scope="module", params=["HuggingFaceTB/SmolLM2-135M-Instruct", "ibm-granite/granite-3.1-1b-a400m-instruct"]
+)
+def name(request):
+    return request.param
+
+
+def test_a_chat_answers_ends_its_turn_and_keeps_its_state(name):
+    llm, messages = LLM(name), [{"role": "user", "content": "What is the capital of France?"}]
+    first = llm.chat(messages, temperature=0, max_tokens=200)
+    assert ("Paris" in first.text, first.finish_reason) == (True, "stop")
+    messages += [{"role": "assistant", "content": first.text}, {"role": "user", "content": "And of Italy?"}]
+    second = llm.chat(messages, temperature=0, max_tokens=30)
+    assert "Rome" in second.text
+    assert second.usage.cached_tokens >= first.usage.prompt_tokens + first.usage.completion_tokens - 1
+
+
+def test_logits_do_not_depend_on_threads_or_chunks(name):
+    one, two = LLM(name, threads=1), LLM(name, threads=2)
+    ids = one.vocab.encode(TEXT)
+    assert_array_equal(internals.batched_logits(two, [ids[9:], ids], 3)[1], one.logits(ids))
+
+
+def test_speculation_copies_in_few_steps(name):
+    prompt, llm = f"{TEXT}\n{TEXT}\nThe lighthouse", LLM(name, speculate="ngram")
+    steps = Steps(llm)
+    answer = llm.generate(prompt, temperature=0, max_tokens=40).token_ids
+    assert answer == LLM(name).generate(prompt, temperature=0, max_tokens=40).token_ids
+    assert len(steps.seen) < len(answer) / 3
+
+
+def test_ctrl_c_gets_out_of_a_long_step(name):
+    llm = LLM(name, batch_tokens=8000)
+    expected = llm.generate(TEXT, temperature=0, max_tokens=4).token_ids
+    steps = Steps(llm, before=lambda number: number or signal.setitimer(signal.ITIMER_REAL, 0.2))
+    previous = signal.signal(signal.SIGALRM, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            llm.generate(random_ids(8000))
+    finally:
+        signal.signal(signal.SIGALRM, previous)
+    assert (len(steps.seen), steps.logits) == (1, [])
+    assert llm.generate(TEXT, temperature=0, max_tokens=4).token_ids == expected
