@@ -20,7 +20,8 @@ TEMPLATES = {
 """,
     "tools": """{%- macro call_text(call) %}{{ call.name }}({{ call.arguments | tojson }}){% endmacro %}
 {%- set state = namespace(last=-1) %}
-{%- for tool in tools or [] %}{{ tool | tojson }}{{ tool | tojson(indent=2, sort_keys=true, ensure_ascii=true) }}{{ tool }}
+{%- for tool in tools or [] %}{{ tool | tojson }}
+{{- tool | tojson(indent=2, sort_keys=true, ensure_ascii=true) }}{{ tool }}
 {% endfor %}
 {%- for message in messages[::-1] if message.role == 'user' %}{% set state.last = loop.length %}{% endfor %}
 {{- state.last * 2 ** 3 }} {{ documents is none }} {{ tools is none }} {{ strftime_now('%Y') | length }}

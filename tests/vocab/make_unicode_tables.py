@@ -1,7 +1,7 @@
 """Write src/woodstar/vocab/unicode.json by probing `tokenizers`.
 
 Its regexes, its pre-tokenizers and its normalizers each follow another version of Unicode, so no one edition of the
-standard's tables gives its ids. Run: python tests/vocab/make_unicode_tables.py (about two minutes).
+standard's tables gives its ids. Run: python tests/vocab/make_unicode_tables.py (about a minute).
 """
 
 import json

@@ -11,10 +11,13 @@ from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_toke
 from woodstar import Vocab
 from woodstar.vocab.importers import build_image
 
+_WORDS = """
+the Rain rain HTTP camelCase it 's 'S 't 'RE 'll 'd 'ſ ' 1 23 456 7890 ٣ ² ½ Ⅷ
+! ?! ... / - _ $ + ` ~ « 。 ， € ▁ Ġ é ß ǅ ʰ я Ж 猫 中文 ねこ カ 한 글 🦉 👩‍🔬 𝒜
+e\u0301 \u0323\u0307 \u0307\u0323 \u212b \u1100\u1161\u11a8 \u0958 \u0344 \u093f
+"""
 FRAGMENTS = [
-    *"the Rain rain HTTP camelCase it 's 'S 't 'RE 'll 'd 'ſ ' 1 23 456 7890 ٣ ² ½ Ⅷ".split(),
-    *"! ?! ... / - _ $ + ` ~ « 。 ， € ▁ Ġ é ß ǅ ʰ я Ж 猫 中文 ねこ カ 한 글 🦉 👩‍🔬 𝒜".split(),
-    *"e\u0301 \u0323\u0307 \u0307\u0323 \u212b \u1100\u1161\u11a8 \u0958 \u0344 \u093f".split(),
+    *_WORDS.split(),
     *[" "] * 8,
     *["  ", "   ", "\n", "\n\n", "\r\n", "\t", "\x85", "\x1c", "\xa0", "\u180e", "\u200b", "\u2000", "\u3000", "\0"],
 ]

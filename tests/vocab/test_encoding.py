@@ -51,6 +51,18 @@ def test_characters_outside_the_vocabulary(options, tmp_path):
     assert_same(ours(reference, tmp_path), reference, texts(100, extra=["🦉", "ß"]))
 
 
+@pytest.mark.parametrize("unknown", ["<unk>", None])
+def test_a_vocabulary_whose_merges_stay_within_words(unknown, tmp_path):
+    model = json.loads(sentencepiece_tokenizer().to_str())["model"]
+    kept = [token for token in model["vocab"] if "▁" not in token.lstrip("▁")]
+    merges = [pair for pair in model["merges"] if "▁" not in "".join(pair).lstrip("▁")]
+    pieces = {token: id for id, token in enumerate(kept)}
+    reference = sentencepiece_tokenizer(
+        byte_tokens=(), vocab=pieces, merges=merges, unk_token=unknown, byte_fallback=False
+    )
+    assert_same(ours(reference, tmp_path), reference, texts(200, extra=[" ß "]))
+
+
 def test_bytes_without_a_token_are_dropped(tmp_path):
     model = json.loads(byte_tokenizer().to_str())["model"]
     kept = [token for token in model["vocab"] if not {"Ā", "ð", "a"} & set(token)]

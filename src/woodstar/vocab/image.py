@@ -4,14 +4,26 @@ import re
 import struct
 import unicodedata
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from woodstar.errors import WoodstarError
 from woodstar.runtime._native import vocab as native
-from woodstar.vocab import tables, unicode
+from woodstar.vocab import regex, tables, unicode
 from woodstar.vocab.automaton import Alphabet, compile_pattern
-from woodstar.vocab.definition import AddedToken, Decoder, Definition, Nfc, Prepend, Replace, Rewrite, Split, Stage
+from woodstar.vocab.definition import (
+    AddedToken,
+    Behavior,
+    Decoder,
+    Definition,
+    Nfc,
+    Prepend,
+    Replace,
+    Rewrite,
+    Split,
+    Stage,
+)
 from woodstar.vocab.spelling import BYTE_LETTERS, token_key, utf8
 
 MAX_TOKENS = 2**tables.ID_BITS - 1
@@ -33,9 +45,10 @@ def write_image(definition: Definition) -> bytes:
     """Errors are clauses, for the importer to put after the file's name."""
     _limit(len(definition.tokens), MAX_TOKENS, "tokens")
     _limit(len(definition.merges), MAX_MERGES, "merges")
-    _limit(len(definition.normalizer) + len(definition.splitter), MAX_STAGES - 2, "normalizing and splitting steps")
+    _limit(len(definition.normalizer) + len(definition.splitter), MAX_STAGES - 3, "normalizing and splitting steps")
     if not definition.tokens:
         raise WoodstarError("it has no tokens")
+    definition = replace(definition, splitter=[*definition.splitter, *_harmless_splits(definition)])
     alphabet = Alphabet(stage.pattern for stage in definition.splitter if isinstance(stage, Split))
     sections, token_homes = _token_sections(definition)
     sections["PAIR"], sections["JOIN"], merge_homes = tables.merge_table(definition.merges)
@@ -45,6 +58,18 @@ def write_image(definition: Definition) -> bytes:
     unknown = -1 if definition.unknown is None else definition.unknown
     settings = len(definition.tokens), _options(definition), len(alphabet.classes), unknown, token_homes, merge_homes
     return _container({"CONF": struct.pack("<IIIiII", *settings), **sections})
+
+
+def _harmless_splits(definition: Definition) -> list[Split]:
+    """SentencePiece merges a whole text as one piece. Where no merge can cross into a word, each word can go alone.
+
+    The ids are the same, and the heap stays small. A dropped character could join two runs of spaces.
+    """
+    drops_characters = definition.unknown is None
+    if definition.byte_level or definition.ignore_merges or drops_characters or "▁" not in definition.pieces:
+        return []
+    crosses = any("▁" in piece.lstrip("▁") for piece in definition.pieces)
+    return [] if crosses else [Split(regex.parse("▁+"), Behavior.WITH_NEXT)]
 
 
 def _limit(count: int, most: int, things: str) -> None:
