@@ -20,6 +20,12 @@ RICHEST_CASES = [
 ]
 
 
+@pytest.fixture(autouse=True)
+def empty_cache(tmp_path_factory, monkeypatch):
+    """Adding to the cache looks over all its entries, and no model here is loaded twice."""
+    monkeypatch.setenv("WOODSTAR_CACHE", str(tmp_path_factory.mktemp("cache")))
+
+
 def assert_matches_transformers(name, logits):
     with np.load(GOLDEN) as golden:
         expected = golden[name]

@@ -36,7 +36,8 @@ def contents(checkpoint):
 
 @pytest.mark.parametrize("type_name", BLOCK_TYPES)
 def test_tensors_are_those_that_the_gguf_package_reads(tmp_path, type_name):
-    model = tiny_model("mixtral", num_hidden_layers=1, num_local_experts=2, **K_SIZES | {"intermediate_size": 256})
+    sizes = K_SIZES if type_name.endswith("_k") else {}
+    model = tiny_model("mixtral", num_hidden_layers=1, num_local_experts=2, **sizes | {"intermediate_size": 256})
     path = model.write_gguf(tmp_path / "m.gguf", type_name)
     expected = {
         t.name: (tuple(reversed(t.shape.tolist())), BLOCK_TYPES[t.tensor_type.name.lower()], t.data.tobytes())

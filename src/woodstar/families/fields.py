@@ -1,5 +1,6 @@
 """Checked access to settings from a model file: a config.json or GGUF's metadata."""
 
+import reprlib
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
@@ -93,4 +94,4 @@ class Fields:
 
     def _found(self, key: str) -> str:
         value = self.get(key)
-        return f"{self._path}: {self._prefix}{key} is {'missing' if value is None else format(repr(value), '.80')}"
+        return f"{self._path}: {self._prefix}{key} is {'missing' if value is None else reprlib.repr(value)}"

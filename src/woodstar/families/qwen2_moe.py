@@ -12,7 +12,7 @@ def expert_choices(config: Fields, count_key: str) -> Choices:
     step, listed = config.integer("decoder_sparse_step", 1), config.get("mlp_only_layers", [])
     if not isinstance(listed, list) or any(type(layer) is not int for layer in listed):
         raise config.invalid("mlp_only_layers", "a list of layer numbers")
-    dense = {layer for layer in range(config.integer("num_hidden_layers")) if (layer + 1) % step or layer in listed}
+    dense = {layer for layer in range(config.integer("num_hidden_layers")) if (layer + 1) % step}.union(listed)
     keys = expert_keys(config, count_key, least=0) | {
         "expert_feed_forward_length": config.integer("moe_intermediate_size"),
         "expert_weights_norm": config.flag("norm_topk_prob"),
