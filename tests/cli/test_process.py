@@ -42,7 +42,8 @@ def imports_of(*arguments):
 def test_a_warm_run_imports_nothing_heavy(model):
     _, imported = imports_of("run", model, "-p", "Hi", "-n", 1)
     assert "numpy" in imported
-    heavy = {"xdsl", "huggingface_hub", "rich", "woodstar.compiler", "woodstar.convert", "woodstar.vocab.importers"}
+    heavy = {"xdsl", "huggingface_hub", "rich", "pydantic"}
+    heavy |= {"woodstar.compiler", "woodstar.convert", "woodstar.vocab.importers"}
     assert imported & heavy == set()
 
 
