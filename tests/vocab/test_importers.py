@@ -83,6 +83,16 @@ def test_a_second_load_comes_from_the_cache_until_the_file_changes(tmp_path, mon
     assert Vocab.load(write(path, document)).encode("ab") == [0, 3, 4]
 
 
+def test_a_damaged_image_in_the_cache_is_built_again(tmp_path, monkeypatch):
+    monkeypatch.setenv("WOODSTAR_CACHE", str(tmp_path / "cache"))
+    path = write(tmp_path / "tokenizer.json", small_document())
+    Vocab.load(path)
+    (cached,) = (tmp_path / "cache").rglob("*.woodstar")
+    image = cached.read_bytes()
+    cached.write_bytes(bytes(len(image)))
+    assert Vocab.load(path).encode("ab") == [0, 5] and cached.read_bytes() == image
+
+
 @pytest.mark.parametrize(
     ("part", "change", "message"),
     [

@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from woodstar.errors import WoodstarError
-from woodstar.runtime._native import vocab as native
+from woodstar.runtime import _native
 from woodstar.vocab import regex, tables, unicode
 from woodstar.vocab.automaton import Alphabet, compile_pattern
 from woodstar.vocab.definition import (
@@ -224,4 +224,4 @@ def _container(sections: dict[str, bytes]) -> bytes:
         _limit(size, MAX_IMAGE_BYTES, "bytes of tables")
         directory += struct.pack("<4sII", tag.encode(), offsets[data], len(data))
     body = b"".join(map(_padded, (directory, *offsets)))
-    return unsummed.pack(native.MAGIC, native.VERSION, size, native.hash_bytes(body)) + body
+    return unsummed.pack(_native.vocab.MAGIC, _native.vocab.VERSION, size, _native.vocab.hash_bytes(body)) + body

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 
 from woodstar.errors import WoodstarError
-from woodstar.runtime._native import vocab as native
+from woodstar.runtime import _native
 from woodstar.vocab.spelling import utf8
 from woodstar.vocab.vocabulary import Vocab
 
 
-class TextStream(native.Stream):
+class TextStream(_native.vocab.Stream):
     """`push(id)` returns the text that is now safe to show: whole characters that cannot begin a stop string.
 
     Once a stop string is complete, `stopped` is true and nothing more comes out. `finish()` returns what was held

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from woodstar.runtime._native.vocab import hash_bytes
+from woodstar.runtime import _native
 from woodstar.vocab import unicode
 
 ID_BITS = 21
@@ -33,7 +33,7 @@ def _place(hashes: NDArray[np.uint64]) -> tuple[NDArray[np.int64], int, int]:
 
 def token_table(keys: Sequence[bytes], ids: Sequence[int]) -> tuple[bytes, int]:
     """The slots, and how many of them are homes."""
-    slots, homes, size = _place(np.fromiter((hash_bytes(keys[id]) for id in ids), np.uint64))
+    slots, homes, size = _place(np.fromiter((_native.vocab.hash_bytes(keys[id]) for id in ids), np.uint64))
     table = np.full(size, -1, "<i4")
     table[slots] = ids
     return table.tobytes(), homes
@@ -70,8 +70,9 @@ def point_map(values: NDArray[np.uint16]) -> bytes:
     """Each block's number among the distinct blocks, and then those."""
     distinct: dict[bytes, int] = {}
     blocks = values.astype("<u2").reshape(-1, _POINT_BLOCK)
-    numbers = [distinct.setdefault(block.tobytes(), len(distinct)) for block in blocks]
-    return np.array(numbers, "<u2").tobytes() + b"".join(distinct)
+    starts_run = np.append(True, (blocks[1:] != blocks[:-1]).any(axis=1))  # most blocks repeat the one before
+    numbers = [distinct.setdefault(block.tobytes(), len(distinct)) for block in blocks[starts_run]]
+    return np.take(numbers, np.cumsum(starts_run) - 1).astype("<u2").tobytes() + b"".join(distinct)
 
 
 def nfc_sections() -> dict[str, bytes]:

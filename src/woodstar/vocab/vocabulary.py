@@ -6,13 +6,17 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from itertools import accumulate
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
 from woodstar.errors import WoodstarError
-from woodstar.runtime._native import vocab as native
+from woodstar.runtime import _native
 from woodstar.vocab.spelling import token_key, token_spelling, utf8
+
+if TYPE_CHECKING:
+    from woodstar.store import Source
 
 
 class Vocab:
@@ -20,36 +24,18 @@ class Vocab:
 
     def __init__(self, image: NDArray[np.uint8]) -> None:
         self._bytes = image
-        self._image = native.Image(image)
+        self._image = _native.vocab.Image(image)
 
     @classmethod
     def load(cls, source: str | os.PathLike[str]) -> "Vocab":
         """Open a saved vocabulary, a tokenizer.json, a tokenizer.model, or the vocabulary of a model."""
         path = Path(os.path.expanduser(source))  # noqa: PTH111 (pathlib's fails without a home folder)
-        if not _is_image(path):
-            return cls._import(source)
-        try:
-            return cls(np.memmap(path, np.uint8, "r"))
-        except WoodstarError as error:
-            raise WoodstarError(f"{path}: {error}") from None
+        if _is_image(path):
+            return _mapped(path)
 
-    @classmethod
-    def _import(cls, source: str | os.PathLike[str]) -> "Vocab":
-        from woodstar.store import cache, resolve
+        from woodstar.store import resolve
 
-        found = resolve(source, weights=False)
-        entry = cache.Entry("vocabulary", found)
-        if cached := entry.find():
-            with suppress(WoodstarError, OSError):
-                return cls(np.memmap(cached, np.uint8, "r"))
-            entry.discard()
-
-        from woodstar.vocab.importers import build_image
-
-        image = build_image(found.path)
-        with suppress(cache.Unavailable):
-            entry.save(image)
-        return cls(np.frombuffer(image, np.uint8))
+        return load_vocab(resolve(source, weights=False))
 
     def __len__(self) -> int:
         return self._image.token_count
@@ -117,9 +103,39 @@ def _is_image(path: Path) -> bool:
         if not path.is_file():
             return False
         with path.open("rb") as file:
-            return file.read(len(native.MAGIC)) == native.MAGIC
+            return file.read(len(_native.vocab.MAGIC)) == _native.vocab.MAGIC
     except OSError as error:
         raise WoodstarError(f"Cannot read {path}: {error.strerror}.") from None
+
+
+def _mapped(path: Path) -> Vocab:
+    try:
+        return Vocab(np.memmap(path, np.uint8, "r"))
+    except OSError as error:
+        raise WoodstarError(f"Cannot map {path}: {error.strerror}.") from None
+    except WoodstarError as error:
+        raise WoodstarError(f"{path}: {error}") from None
+
+
+def load_vocab(source: "Source") -> Vocab:
+    """A saved image as it is, and any other source from the cache, where its image is left when first built."""
+    if _is_image(source.path):
+        return _mapped(source.path)
+
+    from woodstar.store import cache
+
+    entry = cache.Entry("vocabulary", source)
+    if cached := entry.find():
+        with suppress(WoodstarError):
+            return _mapped(cached)
+        entry.discard()
+
+    from woodstar.vocab.importers import build_image
+
+    image = build_image(source.path)
+    with suppress(cache.Unavailable):
+        entry.save(image)
+    return Vocab(np.frombuffer(image, np.uint8))
 
 
 def encode_prompt(vocab: Vocab, text: str | Sequence[str], *, parse_special: bool = True) -> list[int]:
