@@ -72,7 +72,8 @@ def point_map(values: NDArray[np.uint16]) -> bytes:
     blocks = values.astype("<u2").reshape(-1, _POINT_BLOCK)
     starts_run = np.append(True, (blocks[1:] != blocks[:-1]).any(axis=1))  # most blocks repeat the one before
     numbers = [distinct.setdefault(block.tobytes(), len(distinct)) for block in blocks[starts_run]]
-    return np.take(numbers, np.cumsum(starts_run) - 1).astype("<u2").tobytes() + b"".join(distinct)
+    index: NDArray[np.uint16] = np.array(numbers, "<u2")[np.cumsum(starts_run) - 1]
+    return index.tobytes() + b"".join(distinct)
 
 
 def nfc_sections() -> dict[str, bytes]:
