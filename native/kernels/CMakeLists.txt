@@ -1,5 +1,5 @@
-set(KERNEL_SOURCES attention.c dot.c float_product.c gather.c kv_tiles.c map.c quantize.c quantized_product.c rope.c
-                   rows.c table.c)
+set(KERNEL_SOURCES attention.c dot.c float_product.c gather.c kv_tiles.c limits.c map.c quantize.c
+                   quantized_product.c rope.c rows.c table.c)
 
 # Compiles every kernel for one level, over simd/<header>.h, with the compiler flags that follow.
 function(add_level level header)

@@ -26,6 +26,10 @@ ws_kernel attention_kernel, dot_kernel, gather_kernel, map_kernel, rms_norm_kern
 int64_t find_largest_value(const float *values, int64_t count);
 #define exponentiate_values AT_LEVEL(exponentiate_values)
 double exponentiate_values(const float *values, int64_t count, float largest, float scale, float *out);
+#define read_cache_lines AT_LEVEL(read_cache_lines)
+void read_cache_lines(const uint8_t *bytes, size_t count, int way);
+#define spin_in_registers AT_LEVEL(spin_in_registers)
+double spin_in_registers(int64_t rounds, bool integers);
 
 #define rms_norm_row AT_LEVEL(rms_norm_row)
 void rms_norm_row(const float *x, const float *gain, float epsilon, int64_t width, float *out);

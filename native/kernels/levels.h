@@ -16,9 +16,13 @@ typedef struct {
     int64_t (*find_largest)(const float *values, int64_t count);
     /* out = exp((values - largest) * scale), and returns its sum. `out` may be `values`. */
     double (*exponentiate)(const float *values, int64_t count, float largest, float scale, float *out);
+
+    /* For measuring the machine. The first reads every cache line; the second returns the operations that it did. */
+    void (*read_memory)(const uint8_t *bytes, size_t count, int way);
+    double (*spin_products)(int64_t rounds, bool integers);
 } ws_level;
 
-enum { WS_MAX_LEVELS = 3 };
+enum { WS_MAX_LEVELS = 3, WS_WAYS_TO_READ = 4 };
 
 /* The levels that this CPU has, up to the one that WOODSTAR_ISA names, the best last. */
 ws_status ws_usable_levels(const ws_level *levels[WS_MAX_LEVELS], int *count);

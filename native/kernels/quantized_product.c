@@ -8,12 +8,6 @@
 
 enum { DIRECT_TOKENS = DOT_TOKENS < 4 ? DOT_TOKENS : 4, STAGED_BYTES = 20 << 10 };
 
-#if DOT_IN_HALVES
-typedef vhalves voffset;
-#else
-typedef vu voffset;
-#endif
-
 /* Codes that are too wide for dot_step go through as two planes: low nibbles, and high ones. */
 INLINE int planes_of(ws_type type) { return block_forms[type].bits > DOT_CODE_BITS ? 2 : 1; }
 INLINE int parts_of(ws_type type) { return ws_types[type].block_values / 32; }

@@ -18,4 +18,5 @@ static const ws_named_kernel kernels[] = {
     {NULL, NULL},
 };
 
-const ws_level AT_LEVEL(level) = {NAME_OF(WS_LEVEL), kernels, find_largest_value, exponentiate_values};
+const ws_level AT_LEVEL(level) = {NAME_OF(WS_LEVEL),   kernels,          find_largest_value,
+                                  exponentiate_values, read_cache_lines, spin_in_registers};

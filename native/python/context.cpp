@@ -4,6 +4,7 @@
 #include "python/runtime.h"
 
 extern "C" {
+#include "runtime/limits.h"
 #include "runtime/step.h"
 }
 
@@ -112,9 +113,20 @@ class Context {
     }
 };
 
+nb::tuple measure_limits(int threads, size_t bytes) {
+    const ws_level *level;
+    check(ws_level_named(nullptr, &level));
+    ws_team team = {};
+    team.wanted = threads;
+    ws_limits limits;
+    check(ws_measure_limits(level, &team, bytes, &limits));
+    return nb::make_tuple(limits.bytes_read, limits.integer_operations, limits.float_operations);
+}
+
 } // namespace
 
 void bind_context(nb::module_ &module) {
+    module.def("measure_limits", measure_limits, "threads"_a, "bytes"_a);
     nb::class_<Context>(module, "Context")
         .def(nb::init<const Program &, int, const std::vector<int> &>(), "program"_a, "threads"_a,
              "cpus"_a = nb::tuple())

@@ -199,7 +199,7 @@ ws_status ws_team_begin(ws_team *team) {
     team->has_pool = team->wanted > 1 && !atomic_exchange(&pool.taken, true);
     if (!team->has_pool) return WS_OK;
     if (pool.stopped) pool.stopped = false;
-    start_workers(team->wanted - 1);
+    start_workers((team->wanted < WS_MAX_THREADS ? team->wanted : WS_MAX_THREADS) - 1);
     place_workers(team);
     team->threads = pool.workers < team->wanted ? pool.workers + 1 : team->wanted;
     return WS_OK;

@@ -6,6 +6,12 @@
 
 #include WS_SIMD_HEADER
 
+#if DOT_IN_HALVES
+typedef vhalves voffset;
+#else
+typedef vu voffset;
+#endif
+
 /* A loop whose count is a constant after inlining. Unrolled, its arrays become registers. */
 #define UNROLLED(i, count) _Pragma("GCC unroll 16") for (int i = 0; i < (count); i++)
 

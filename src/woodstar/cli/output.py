@@ -32,6 +32,10 @@ def write_json(result: object) -> None:
 
 
 def write_table(rows: Iterable[Sequence[str]], *, right: Collection[int] = (), indent: str = "") -> None:
+    write(format_table(rows, right=right, indent=indent))
+
+
+def format_table(rows: Iterable[Sequence[str]], *, right: Collection[int] = (), indent: str = "") -> str:
     """Columns are aligned to the left, but for those numbered in `right`."""
     cells = [[printable(cell).replace("\n", "\\n").replace("\t", "\\t") for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
@@ -39,7 +43,7 @@ def write_table(rows: Iterable[Sequence[str]], *, right: Collection[int] = (), i
         "  ".join(cell.rjust(widths[at]) if at in right else cell.ljust(widths[at]) for at, cell in enumerate(row))
         for row in cells
     )
-    write("".join(f"{indent}{line.rstrip()}\n" for line in lines))
+    return "".join(f"{indent}{line.rstrip()}\n" for line in lines)
 
 
 def counted(count: int, noun: str, plural: str | None = None) -> str:

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import BadParameter, Option, Typer
 
-from woodstar.cli import answers, output
+from woodstar.cli import answers, output, profiles
 from woodstar.cli.options import (
     DEFAULT_MODEL,
     Json,
@@ -37,6 +37,9 @@ def run(
     ] = None,
     raw: Annotated[bool, Option("--raw", help="Continue the prompt as it is, with no chat template.")] = False,
     system: System = None,
+    profile: Annotated[
+        bool, Option("--profile", help="Show each stage's time, GB/s and GOP/s, beside this machine's limits.")
+    ] = False,
     as_json: Json = False,
     sampling: SamplingOptions,
     loading: ModelOptions,
@@ -58,18 +61,22 @@ def run(
         messages.append({"role": "user", "content": text})
         options = sampling.keywords()
 
+        report = profiles.Report(llm, wanted=profile)
         if as_json:
-            done = llm.generate(text, **options) if raw else llm.chat(messages, **options)
+            with report.recording():
+                done = llm.generate(text, **options) if raw else llm.chat(messages, **options)
             rates = zip(
                 ("prompt_tokens_per_second", "decode_tokens_per_second"), answers.speeds(done.usage), strict=True
             )
-            output.write_json(asdict(done) | dict(rates) | answers.engine_facts(llm))
+            output.write_json(asdict(done) | dict(rates) | answers.engine_facts(llm) | report.facts())
             return
         pieces: list[Piece] = []
-        answers.print_stream(llm.stream(text if raw else messages, **options), pieces)
+        with report.recording():
+            answers.print_stream(llm.stream(text if raw else messages, **options), pieces)
         answers.note_if_cut_off(llm, pieces[-1])
         if usage := pieces[-1].usage:
             note(f"{answers.describe_usage(usage)} {answers.describe_engine(llm)}.")
+        report.show()
 
 
 def _gather_prompt(prompt: str | None, file: str | None, raw: bool) -> str:

@@ -6,11 +6,16 @@ from typing import Any, Final
 import numpy as np
 from numpy.typing import NDArray
 
+from . import vocab as vocab
+
 PACK_ROWS: Final[int]
 """Matrices are packed in strips of this many rows; the last strip is filled with zeros."""
 
 def kernel_levels() -> list[str]:
     """The levels that this CPU runs and WOODSTAR_ISA allows, the best last."""
+
+def measure_limits(threads: int, bytes: int) -> tuple[float, float, float]:
+    """The most bytes read, int8 operations and f32 operations per second, at the best level. It reads `bytes`."""
 
 def packed_size(type: str, rows: int, columns: int) -> int: ...
 def pack(type: str, rows: NDArray[np.uint8], columns: int, out: NDArray[np.uint8]) -> None:

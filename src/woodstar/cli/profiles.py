@@ -1,0 +1,67 @@
+"""What `run --profile` prints."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from typing import TYPE_CHECKING
+
+from woodstar.cli import output
+from woodstar.progress import note
+
+if TYPE_CHECKING:
+    from woodstar.llm import LLM
+    from woodstar.llm.profiling import Limits, Phase
+
+
+class Report:
+    """It does nothing unless it is wanted."""
+
+    def __init__(self, llm: "LLM", *, wanted: bool) -> None:
+        self._llm, self._wanted = llm, wanted
+        self._phases: dict[str, Phase] = {}
+        self._limits: Limits | None = None
+
+    @contextmanager
+    def recording(self) -> Iterator[None]:
+        if not self._wanted:
+            yield
+            return
+        from woodstar.llm import internals, profiling
+
+        with profiling.profiled(self._llm) as self._phases:
+            yield
+        self._limits = profiling.measure_limits(internals.threads(self._llm))
+
+    def facts(self) -> dict[str, object]:
+        if self._limits is None:
+            return {}
+        return {
+            "profile": {name: asdict(phase) for name, phase in self._phases.items()},
+            "limits": asdict(self._limits),
+        }
+
+    def show(self) -> None:
+        if self._limits is None:
+            return
+        for name, phase in self._phases.items():
+            head = [f"{name.capitalize()}, {output.counted(phase.tokens, 'token')}", "calls", "ms", "share"]
+            note(
+                "\n" + output.format_table([[*head, "waiting", "GB/s", "GOP/s"], *_rows(phase)], right=range(1, 7))[:-1]
+            )
+        read, int8, f32 = (limit / 1e9 for limit in asdict(self._limits).values())
+        note(f"\nThis machine's limits: {read:.1f} GB/s, {int8:,.0f} GOP/s in int8, {f32:,.0f} GOP/s in f32.")
+
+
+def _rows(phase: "Phase") -> Iterator[list[str]]:
+    from woodstar.llm.profiling import StageCost
+
+    stages = sorted(phase.stages.items(), key=lambda item: -item[1].seconds)
+    stages.append(("Python and sampling", StageCost(seconds=phase.outside_seconds)))
+    total = StageCost(*map(sum, zip(*(asdict(cost).values() for _, cost in stages), strict=True)))
+    for label, cost in (*stages, ("all", total)):
+        rates = (
+            f"{amount / cost.seconds / 1e9:.1f}" if amount else "" for amount in (cost.bytes_read, cost.operations)
+        )
+        waiting = f"{cost.waiting_seconds / cost.seconds:.0%}" if cost.waiting_seconds else ""
+        calls = f"{cost.calls:,}" if cost.calls else ""
+        yield [label, calls, f"{cost.seconds * 1e3:,.1f}", f"{cost.seconds / total.seconds:.1%}", waiting, *rates]

@@ -1,0 +1,93 @@
+"""Where a request's time goes, stage by stage, beside what the machine could do."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from time import perf_counter
+from typing import cast
+
+from woodstar.llm.api import LLM
+from woodstar.llm.requests import Logits
+from woodstar.runtime import _native
+from woodstar.store.space import available_memory
+
+LIMIT_TEST_BYTES = 1 << 30  # several times the largest caches
+
+
+@dataclass(frozen=True)
+class Limits:
+    """Per second, on all threads together. A multiplication and an addition are two operations."""
+
+    bytes_read: float
+    int8_operations: float
+    f32_operations: float
+
+
+@dataclass
+class StageCost:
+    """Summed over the like calls of all layers. `waiting_seconds` is how long a thread, on average, had no work."""
+
+    calls: int = 0
+    seconds: float = 0
+    waiting_seconds: float = 0
+    bytes_read: float = 0
+    operations: float = 0
+
+
+@dataclass
+class Phase:
+    """`outside_seconds` is the time in no stage: Python, sampling, and the caller's own work."""
+
+    tokens: int = 0
+    outside_seconds: float = 0
+    stages: dict[str, StageCost] = field(default_factory=dict)
+
+
+def measure_limits(threads: int) -> Limits:
+    return Limits(*_native.measure_limits(threads, min(LIMIT_TEST_BYTES, available_memory() // 4)))
+
+
+@contextmanager
+def profiled(llm: LLM) -> Iterator[dict[str, Phase]]:
+    """Gives the phases `prompt` and `decode`, which are filled in by the end. No other thread may call `llm`."""
+    scheduler = llm._scheduler
+    recorder = _Recorder(scheduler.context)
+    scheduler.context = cast("_native.Context", recorder)
+    try:
+        yield recorder.phases
+    finally:
+        scheduler.context = recorder.context
+        recorder.collect()
+
+
+class _Recorder:
+    """Stands in for the scheduler's context, and books each step to its phase."""
+
+    def __init__(self, context: _native.Context) -> None:
+        self.context = context
+        self.phases: dict[str, Phase] = {}
+        self._phase: Phase | None = None
+        self._began = 0.0
+
+    def step(self, work: Sequence[tuple[_native.Sequence, Sequence[int], int]], logits: Logits) -> None:
+        sequence, tokens, rows = work[0]
+        name = "decode" if sequence.length and len(tokens) == rows else "prompt"
+        if self._phase is None or self._phase is not self.phases.get(name):
+            self.collect()
+            self._phase, self._began = self.phases.setdefault(name, Phase()), perf_counter()
+            self.context.start_profile()
+        self.context.step(work, logits)
+        self._phase.tokens += sum(len(piece[1]) for piece in work)
+
+    def collect(self) -> None:
+        if self._phase is None:
+            return
+        self._phase.outside_seconds += perf_counter() - self._began
+        for label, calls, seconds, waited, bytes_read, operations in self.context.stop_profile():
+            stage = self._phase.stages.setdefault(label, StageCost())
+            stage.calls += calls
+            stage.seconds += seconds
+            stage.waiting_seconds += waited
+            stage.bytes_read += bytes_read
+            stage.operations += operations
+            self._phase.outside_seconds -= seconds
