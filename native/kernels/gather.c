@@ -2,15 +2,14 @@
 
 /* The panel decoders work on LANES rows at once; this keeps one of them. */
 INLINE void decode_row_as(ws_type type, const uint8_t *panel, int row, int64_t width, float *out) {
-    const block_form form = block_forms[type];
-    int lane = row / LANES * LANES, own = row % LANES, parts = ws_types[type].block_values / 32;
+    const ws_type_info info = ws_types[type];
+    const int lane = row / LANES * LANES, own = row % LANES, centre = info.minimums ? 0 : 1 << (info.bits - 1);
     for (int64_t at = 0; at < width / 32; at++) {
-        const uint8_t *block = panel + ws_panel_bytes(type, at / parts * parts * 32);
-        int part = (int)(at % parts), centre = form.has_minimum ? 0 : 1 << (form.bits - 1);
-        float minimum = form.has_minimum ? decode_minimum(type, block, part, lane)[own] : -0.0f;
-        for (int quad = 0; quad < 8; quad++) {
-            float scale = decode_scale(type, block, part, quad * form.scales / 8, lane)[own];
-            uint32_t codes = decode_codes(type, block, part, quad, lane)[own];
+        part from = part_of(type, panel, (uint64_t)at);
+        float minimum = info.minimums ? decode_minimum(type, from, lane)[own] : -0.0f;
+        UNROLLED (quad, 8) {
+            float scale = decode_scale(type, from, quad * info.scales / 8, lane)[own];
+            uint32_t codes = decode_codes(type, from, quad, lane)[own];
             for (int i = 0; i < 4; i++) *out++ = scale * (float)((int)(codes >> 8 * i & 255) - centre) + minimum;
         }
     }
@@ -20,7 +19,7 @@ static void decode_row(ws_type type, const uint8_t *panel, int row, int64_t widt
     switch (type) {
 #define CASE(TYPE) \
     case TYPE: decode_row_as(TYPE, panel, row, width, out); break;
-        EACH_QUANTIZED_TYPE(CASE)
+        WS_EACH_QUANTIZED_TYPE(CASE)
     default:
         for (int64_t i = 0; i < width; i++, panel += WS_PANEL_ROWS * ws_types[type].block_bytes)
             out[i] = decode_floats(type, panel, row / LANES * LANES)[row % LANES];

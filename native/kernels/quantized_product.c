@@ -1,71 +1,63 @@
 /* One template, for every quantized type, level and number of tokens.
  *
- * A tile multiplies a few tokens by a panel, 32 columns at a time: exact integer sums, then one FMA with the two
- * scales. With few tokens it decodes the weights in registers. With many, a run of columns is decoded once into
- * `staged`, which stays in the first-level cache while every token passes. */
+ * A tile multiplies a few tokens by a panel, a part at a time: exact integer sums, then one FMA with the two scales.
+ * With few tokens it decodes the weights in registers. With many, a run of parts is decoded once into `staged`, which
+ * stays in the first-level cache while every token passes. */
 #include "kernels/blocks.h"
 #include "kernels/products.h"
 
 enum { DIRECT_TOKENS = DOT_TOKENS < 4 ? DOT_TOKENS : 4, STAGED_BYTES = 20 << 10 };
 
 /* Codes that are too wide for dot_step go through as two planes: low nibbles, and high ones. */
-INLINE int planes_of(ws_type type) { return block_forms[type].bits > DOT_CODE_BITS ? 2 : 1; }
-INLINE int parts_of(ws_type type) { return ws_types[type].block_values / 32; }
-INLINE bool made_signed(ws_type type) { return DOT_SIGNED && block_forms[type].bits == 8 && planes_of(type) == 1; }
+INLINE int planes_of(ws_type type) { return ws_types[type].bits > DOT_CODE_BITS ? 2 : 1; }
+INLINE bool made_signed(ws_type type) { return DOT_SIGNED && ws_types[type].bits == 8 && planes_of(type) == 1; }
 
 /* How many integer sums a part takes: one for each scale, or two if uncentred 5-bit codes would overflow 16 bits. */
 INLINE int groups_of(ws_type type) {
-    const block_form form = block_forms[type];
-    return DOT_IN_HALVES && form.has_minimum && form.bits == 5 ? 2 : form.scales;
+    return DOT_IN_HALVES && ws_types[type].minimums && ws_types[type].bits == 5 ? 2 : ws_types[type].scales;
 }
 
 /* A plane's sum starts at the activations' offset << this, unless it is negative. */
 INLINE int centring_shift(ws_type type, int plane) {
-    const block_form form = block_forms[type];
-    if (planes_of(type) == 2) return plane ? form.bits - 5 : -1;
-    return made_signed(type) || form.has_minimum ? -1 : form.bits - 1;
+    if (planes_of(type) == 2) return plane ? ws_types[type].bits - 5 : -1;
+    return made_signed(type) || ws_types[type].minimums ? -1 : ws_types[type].bits - 1;
 }
 
-/* A staged part is [quad][plane][vector] of codes, then [2][vector] of factors. */
-INLINE int staged_part_bytes(ws_type type) { return (8 * planes_of(type) + 2) * WS_PANEL_ROWS * 4; }
-INLINE int staged_offset(int line, int vector) { return (line * WS_PANEL_ROWS + vector * LANES) * 4; }
+/* A staged part is lines of 32 words: [quad][plane] of codes, and then its factors. */
+INLINE int factors_of(ws_type type) { return ws_types[type].scales + ws_types[type].minimums; }
+INLINE int staged_offset(int line, int lane) { return (line * WS_PANEL_ROWS + lane) * 4; }
+INLINE int staged_part_bytes(ws_type type) { return staged_offset(8 * planes_of(type) + factors_of(type), 0); }
 
-INLINE vu codes_of(ws_type type, bool staged, const uint8_t *block, int part, int quad, int plane, int vector) {
-    if (staged) return vu_load(block + staged_offset(quad * planes_of(type) + plane, vector));
-    vu codes = decode_codes(type, block, part, quad, vector * LANES);
+INLINE vu codes_of(ws_type type, bool staged, part from, int quad, int plane, int lane) {
+    if (staged) return vu_load(from.codes + staged_offset(quad * planes_of(type) + plane, lane));
+    vu codes = decode_codes(type, from, quad, lane);
     if (planes_of(type) == 2) return bits_of(codes, 4 * plane, 4, 0);
     return made_signed(type) ? codes ^ 0x80808080 : codes;
 }
 
-/* Factor 0 is the scale. Factor 1 is the minimum, or the scale of the second 16 values. */
-INLINE vf factor_of(ws_type type, bool staged, const uint8_t *block, int part, int factor, int vector) {
-    if (staged) return vf_load(block + staged_offset(8 * planes_of(type) + factor, vector));
-    if (factor < block_forms[type].scales) return decode_scale(type, block, part, factor, vector * LANES);
-    return decode_minimum(type, block, part, vector * LANES);
+/* The factors are the scales, and then the minimum. */
+INLINE vf factor_of(ws_type type, bool staged, part from, int factor, int lane) {
+    if (staged) return vf_load(from.codes + staged_offset(8 * planes_of(type) + factor, lane));
+    return factor < ws_types[type].scales ? decode_scale(type, from, factor, lane) : decode_minimum(type, from, lane);
 }
 
-INLINE void stage(ws_type type, const uint8_t *block, int64_t parts, uint8_t *to) {
-    int factors = block_forms[type].scales + block_forms[type].has_minimum;
-    for (; parts; parts -= parts_of(type), block += ws_panel_bytes(type, ws_types[type].block_values))
-        UNROLLED (part, parts_of(type)) {
-#pragma GCC unroll 1
-            for (int vector = 0; vector < VECTORS_PER_32; vector++) {
-                UNROLLED (line, 8 * planes_of(type)) {
-                    vu codes =
-                        codes_of(type, false, block, part, line / planes_of(type), line % planes_of(type), vector);
-                    vf_store(to + staged_offset(line, vector), (vf)codes);
-                }
-                UNROLLED (factor, factors)
-                    vf_store(to + staged_offset(8 * planes_of(type) + factor, vector),
-                             factor_of(type, false, block, part, factor, vector));
-            }
-            to += staged_part_bytes(type);
+INLINE void stage(ws_type type, const uint8_t *panel, int64_t first_part, int64_t parts, uint8_t *restrict to) {
+    const int planes = planes_of(type);
+    for (int64_t at = first_part; at < first_part + parts; at++, to += staged_part_bytes(type)) {
+        part from = part_of(type, panel, (uint64_t)at);
+        for (int lane = 0; lane < WS_PANEL_ROWS; lane += LANES) {
+            UNROLLED (line, 8 * planes)
+                vf_store(to + staged_offset(line, lane),
+                         (vf)codes_of(type, false, from, line / planes, line % planes, lane));
+            UNROLLED (factor, factors_of(type))
+                vf_store(to + staged_offset(8 * planes + factor, lane), factor_of(type, false, from, factor, lane));
         }
+    }
 }
 
 INLINE vdot start_sum(ws_type type, const activations *x, int group, int plane) {
     voffset offset = (voffset)vi_all(x->offset), first = (voffset)vi_all(x->first_offset);
-    if (block_forms[type].scales == 2) offset = group ? offset - first : first;
+    if (ws_types[type].scales == 2) offset = group ? offset - first : first;
     int shift = centring_shift(type, plane);
     return dot_start(shift < 0 ? (voffset){0} : offset << shift);
 }
@@ -76,43 +68,55 @@ INLINE vi broadcast_quad(const activations *x, int quad) {
     return vi_all(codes);
 }
 
+/* Keeps the compiler from carrying loads across this point, in more registers than there are. */
+INLINE void forget_loads(void) { __asm__ volatile("" ::: "memory"); }
+
 /* Adds one part's products to sums[token][first_vector and on]. */
-INLINE void multiply_part(ws_type type, bool staged, int tokens, int vectors, const uint8_t *block, int part,
-                          int first_vector, const activations *const *x, vf (*restrict sums)[VECTORS_PER_32]) {
-    const int planes = planes_of(type), groups = groups_of(type), scales = block_forms[type].scales;
+INLINE void multiply_part(ws_type type, bool staged, int tokens, int vectors, part from, int first_vector,
+                          const activations *const *x, vf (*sums)[VECTORS_PER_32]) {
+    const int planes = planes_of(type), groups = groups_of(type), scales = ws_types[type].scales;
     UNROLLED (group, groups) {
         vdot products[DOT_TOKENS][VECTORS_PER_32][2];
         UNROLLED (t, tokens)
             UNROLLED (v, vectors)
                 UNROLLED (plane, planes) products[t][v][plane] = start_sum(type, x[t], group, plane);
         UNROLLED (step, 8 / groups) {
-            /* Quads 4 apart come from one load in the 32-value types. */
-            int quad = groups == 2 ? 4 * group + step : step / 2 + step % 2 * 4;
+            int quad = 8 / groups * group + step;
             vu codes[VECTORS_PER_32][2];
+            vi fours[DOT_TOKENS];
+            /* Whichever side is shorter is held in registers while the other passes. */
+            const bool holds_codes = vectors * planes <= tokens;
+            UNROLLED (t, tokens * !holds_codes) fours[t] = broadcast_quad(x[t], quad);
             UNROLLED (v, vectors)
-                UNROLLED (plane, planes)
-                    codes[v][plane] = codes_of(type, staged, block, part, quad, plane, first_vector + v);
-            UNROLLED (t, tokens) {
+                UNROLLED (plane, planes) {
+                    codes[v][plane] = codes_of(type, staged, from, quad, plane, (first_vector + v) * LANES);
+                    UNROLLED (t, tokens * !holds_codes)
+                        products[t][v][plane] = dot_step(products[t][v][plane], codes[v][plane], fours[t]);
+                }
+            UNROLLED (t, tokens * holds_codes) {
                 vi four = broadcast_quad(x[t], quad);
                 UNROLLED (v, vectors)
                     UNROLLED (plane, planes)
                         products[t][v][plane] = dot_step(products[t][v][plane], codes[v][plane], four);
             }
+            forget_loads();
         }
-        UNROLLED (t, tokens)
-            UNROLLED (v, vectors) {
+        UNROLLED (v, vectors) {
+            int vector = first_vector + v;
+            bool adds_minimum = ws_types[type].minimums && group == 0;
+            vf scale = factor_of(type, staged, from, group % scales, vector * LANES);
+            vf minimum = adds_minimum ? factor_of(type, staged, from, scales, vector * LANES) : scale;
+            UNROLLED (t, tokens) {
                 vi exact = dot_finish(products[t][v][0], 1);
                 if (planes == 2) exact += dot_finish(products[t][v][1], 16);
-                vf scale = factor_of(type, staged, block, part, group % scales, first_vector + v) * x[t]->scale;
-                vf sum = vf_fma(vf_from_vi(exact), scale, sums[t][first_vector + v]);
-                if (block_forms[type].has_minimum && group == 0)
-                    sum = vf_fma(factor_of(type, staged, block, part, 1, first_vector + v), vf_all(x[t]->sum), sum);
-                sums[t][first_vector + v] = sum;
+                vf sum = vf_fma(vf_from_vi(exact), scale * x[t]->scale, sums[t][vector]);
+                sums[t][vector] = adds_minimum ? vf_fma(minimum, vf_all(x[t]->sum), sum) : sum;
             }
+        }
     }
 }
 
-/* One tile's work. While it computes each part, it prefetches `ahead_step` bytes from `ahead` on. */
+/* One tile's work. `weights` is the panel, or the staged run. With each part, it prefetches `ahead_step` bytes. */
 typedef struct {
     const uint8_t *weights;
     int64_t first_part, parts;
@@ -123,30 +127,25 @@ typedef struct {
 } tile;
 
 INLINE void multiply_tile(ws_type type, bool staged, int tokens, const tile *work) {
-    const int vectors = tile_vectors(DOT_SUMS, tokens * planes_of(type)), parts_at_once = staged ? 1 : parts_of(type);
-    const size_t block_bytes = staged ? (size_t)staged_part_bytes(type) : ws_panel_bytes(type, 32 * parts_at_once);
-    /* A tile as wide as the panel keeps its sums in registers; a narrower one works on them in place. */
+    const int vectors = tile_vectors(DOT_SUMS, tokens * planes_of(type));
+    /* A tile's sums stay in registers if there are enough of those; otherwise it works on them in place. */
+    const bool holds = vectors == VECTORS_PER_32 && tokens * vectors * (planes_of(type) + 1) + 6 <= REGISTERS;
     vf held[DOT_TOKENS][VECTORS_PER_32], (*const stored)[VECTORS_PER_32] = (void *)work->sums;
-    const bool holds = vectors == VECTORS_PER_32;
-    const activations *rows[DOT_TOKENS], *x[DOT_TOKENS];
+    const activations *x[DOT_TOKENS];
     UNROLLED (t, tokens) {
-        rows[t] = work->rows[t];
+        x[t] = work->rows[t] + work->first_part;
         UNROLLED (v, holds * vectors) held[t][v] = stored[t][v];
     }
-    const uint8_t *block = work->weights, *ahead = work->ahead;
+    const uint8_t *weights = work->weights, *ahead = work->ahead;
     const int ahead_step = work->ahead_step;
-    for (int64_t at = work->first_part, end = at + work->parts; at < end; at += parts_at_once, block += block_bytes)
-        UNROLLED (part, parts_at_once) {
-            for (int line = 0; line < ahead_step; line += CACHE_LINE) prefetch(ahead + line);
-            ahead += ahead_step;
-            UNROLLED (t, tokens) x[t] = rows[t] + at + part;
-#pragma GCC unroll 1
-            for (int first = 0; first < VECTORS_PER_32; first += vectors) {
-                /* Otherwise the compiler hoists the broadcasts out of this loop, into more registers than exist. */
-                if (!holds) __asm__ volatile("" ::: "memory");
-                multiply_part(type, staged, tokens, vectors, block, part, first, x, holds ? held : stored);
-            }
-        }
+    for (int64_t at = work->first_part, end = at + work->parts; at < end; at++, ahead += ahead_step) {
+        for (int line = 0; line < ahead_step; line += CACHE_LINE) prefetch(ahead + line);
+        part from = staged ? (part){.codes = weights} : part_of(type, weights, (uint64_t)at);
+        for (int first = 0; first < VECTORS_PER_32; first += vectors)
+            multiply_part(type, staged, tokens, vectors, from, first, x, holds ? held : stored);
+        if (staged) weights += staged_part_bytes(type);
+        UNROLLED (t, tokens) x[t]++;
+    }
     UNROLLED (t, tokens)
         UNROLLED (v, holds * vectors) stored[t][v] = held[t][v];
 }
@@ -155,30 +154,33 @@ typedef void tile_fn(const tile *work);
 
 typedef struct {
     tile_fn *direct[4], *staged; /* direct[n - 1] takes n tokens; staged takes DOT_TOKENS */
-    void (*stage)(const uint8_t *block, int64_t parts, uint8_t *to);
+    void (*stage)(const uint8_t *panel, int64_t first_part, int64_t parts, uint8_t *to);
 } type_kernels;
 
+// clang-format off
 #define DIRECT(TYPE, TOKENS)                                                   \
     static void direct_##TYPE##_##TOKENS(const tile *work) {                   \
         if (TOKENS <= DIRECT_TOKENS) multiply_tile(TYPE, false, TOKENS, work); \
     }
-#define DEFINE_KERNELS(TYPE)                                                                                      \
-    DIRECT(TYPE, 1) DIRECT(TYPE, 2) DIRECT(TYPE, 3) DIRECT(TYPE, 4) static void staged_##TYPE(const tile *work) { \
-        multiply_tile(TYPE, true, DOT_TOKENS, work);                                                              \
-    }                                                                                                             \
-    static void stage_##TYPE(const uint8_t *block, int64_t parts, uint8_t *to) { stage(TYPE, block, parts, to); }
-#define LIST_KERNELS(TYPE) \
-    [TYPE] = {             \
-        {direct_##TYPE##_1, direct_##TYPE##_2, direct_##TYPE##_3, direct_##TYPE##_4}, staged_##TYPE, stage_##TYPE},
+#define DEFINE_KERNELS(TYPE)                                                                     \
+    DIRECT(TYPE, 1) DIRECT(TYPE, 2) DIRECT(TYPE, 3) DIRECT(TYPE, 4)                              \
+    static void staged_##TYPE(const tile *work) { multiply_tile(TYPE, true, DOT_TOKENS, work); } \
+    static void stage_##TYPE(const uint8_t *panel, int64_t first, int64_t parts, uint8_t *to) {  \
+        stage(TYPE, panel, first, parts, to);                                                    \
+    }
+#define LIST_KERNELS(TYPE)                                                                   \
+    [TYPE] = {{direct_##TYPE##_1, direct_##TYPE##_2, direct_##TYPE##_3, direct_##TYPE##_4}, \
+              staged_##TYPE, stage_##TYPE},
+// clang-format on
 
-EACH_QUANTIZED_TYPE(DEFINE_KERNELS)
-static const type_kernels kernels_by_type[WS_TYPE_COUNT] = {EACH_QUANTIZED_TYPE(LIST_KERNELS)};
+WS_EACH_QUANTIZED_TYPE(DEFINE_KERNELS)
+static const type_kernels kernels_by_type[WS_TYPE_COUNT] = {WS_EACH_QUANTIZED_TYPE(LIST_KERNELS)};
 
 void multiply_quantized(ws_type type, const uint8_t *panel, int64_t width, const activations *const *rows,
                         int64_t row_count, float *sums) {
     const type_kernels *kernels = &kernels_by_type[type];
-    const int64_t parts = width / 32, block_parts = parts_of(type);
-    const int part_bytes = (int)(WS_PANEL_ROWS * ws_types[type].block_bytes / block_parts);
+    const int64_t parts = width / 32;
+    const int part_bytes = WS_PANEL_ROWS * 32 * ws_types[type].block_bytes / ws_types[type].block_values;
     for (int64_t i = 0; i < row_count * WS_PANEL_ROWS; i += LANES) vf_store(sums + i, (vf){0});
     if (row_count <= DIRECT_TOKENS) {
         kernels->direct[row_count - 1](&(tile){panel, 0, parts, rows, sums, panel + PREFETCH_BYTES, part_bytes});
@@ -187,18 +189,16 @@ void multiply_quantized(ws_type type, const uint8_t *panel, int64_t width, const
     _Alignas(CACHE_LINE) uint8_t staged[STAGED_BYTES];
     int64_t staged_tiles = row_count > 2 * DIRECT_TOKENS ? row_count / DOT_TOKENS : 0;
     int64_t tiles = staged_tiles + divide_up(row_count - staged_tiles * DOT_TOKENS, DIRECT_TOKENS);
-    int64_t most_parts = STAGED_BYTES / staged_part_bytes(type) / block_parts * block_parts;
-    int64_t run = round_up(divide_up(parts, divide_up(parts, most_parts)), block_parts);
+    int64_t run = divide_up(parts, divide_up(parts, STAGED_BYTES / staged_part_bytes(type)));
     for (int64_t first = 0; first < parts; first += run) {
-        const uint8_t *weights = panel + first * part_bytes;
-        tile work = {staged, first, least(run, parts - first), rows, sums, NULL, 0};
+        tile work = {.first_part = first, .parts = least(run, parts - first)};
         /* Between them, the tiles prefetch the next run at an even pace. */
-        work.ahead = weights + work.parts * part_bytes;
+        work.ahead = panel + (first + work.parts) * part_bytes;
         work.ahead_step = (int)divide_up(run * part_bytes, tiles * work.parts);
-        if (staged_tiles) kernels->stage(weights, work.parts, staged);
+        if (staged_tiles) kernels->stage(panel, first, work.parts, staged);
         for (int64_t done = 0, index = 0; done < row_count; index++) {
             int64_t tokens = index < staged_tiles ? DOT_TOKENS : least(DIRECT_TOKENS, row_count - done);
-            work.weights = index < staged_tiles ? staged : weights;
+            work.weights = index < staged_tiles ? staged : panel;
             work.rows = rows + done, work.sums = sums + done * WS_PANEL_ROWS;
             (index < staged_tiles ? kernels->staged : kernels->direct[tokens - 1])(&work);
             work.ahead += work.ahead_step * work.parts;

@@ -9,6 +9,7 @@
 #include "kernels/simd/lanes.h"
 
 enum { DOT_CODE_BITS = 8, DOT_SIGNED = 0, DOT_SUMS = 12, DOT_TOKENS = 6, FLOAT_SUMS = 16, FLOAT_TOKENS = 8 };
+enum { REGISTERS = 32 };
 #define DOT_IN_HALVES 0
 
 INLINE vf vf_fma(vf a, vf b, vf c) { return _mm512_fmadd_ps(a, b, c); }

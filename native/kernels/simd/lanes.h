@@ -17,7 +17,7 @@
  * DOT_IN_HALVES is set, a lane's sum and offset are two 16-bit halves, for the first two and last two of its codes.
  * Where DOT_SIGNED is set, codes are read as signed.
  *
- * DOT_SUMS and FLOAT_SUMS say how many running sums fit in registers; DOT_TOKENS and FLOAT_TOKENS, how many tokens
+ * DOT_SUMS and FLOAT_SUMS say how many running sums fit in the REGISTERS; DOT_TOKENS and FLOAT_TOKENS, how many tokens
  * a tile has. */
 #pragma once
 

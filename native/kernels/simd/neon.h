@@ -7,6 +7,7 @@
 #include "kernels/simd/lanes.h"
 
 enum { DOT_SIGNED = 1, DOT_TOKENS = 4, FLOAT_SUMS = 24, FLOAT_TOKENS = 6 };
+enum { REGISTERS = 32 };
 #define DOT_IN_HALVES 0
 
 INLINE vf vf_fma(vf a, vf b, vf c) { return vfmaq_f32(c, a, b); }

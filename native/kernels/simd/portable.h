@@ -5,6 +5,7 @@
 #include "kernels/simd/lanes.h"
 
 enum { DOT_CODE_BITS = 6, DOT_SIGNED = 0, DOT_SUMS = 8, DOT_TOKENS = 2, FLOAT_SUMS = 8, FLOAT_TOKENS = 4 };
+enum { REGISTERS = 16 };
 #define DOT_IN_HALVES 1
 
 INLINE vf vf_fma(vf a, vf b, vf c) { return a * b + c; }
