@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -31,22 +32,21 @@ def test_every_public_name_exists():
 
 
 @pytest.mark.parametrize("form", ["folder", "gguf"])
-def test_a_warm_start_imports_nothing_heavy_and_opens_no_model_file(tmp_path, form):
+def test_a_warm_start_imports_nothing_heavy_and_parses_no_model_file(tmp_path, form):
     path = tiny_model().write_folder(tmp_path) if form == "folder" else tiny_model().write_gguf(tmp_path / "m.gguf")
     code = """
 import json, sys, woodstar
-opened = []
-sys.addaudithook(lambda event, arguments: event == "open" and opened.append(str(arguments[0])))
+from woodstar.formats.source_file import SourceFile
+del SourceFile.read  # every parser reads through it
 ids = woodstar.LLM(sys.argv[1], quant="original").generate("a", max_tokens=5).token_ids
-print(json.dumps([ids, list(sys.modules), opened]))
+print(json.dumps([ids, list(sys.modules)]))
 """
     expected = LLM(path, quant="original").generate("a", max_tokens=5).token_ids
     done = run_python(code, path)
-    ids, modules, opened = json.loads(done.stdout)
+    ids, modules = json.loads(done.stdout)
     assert (ids, done.stderr) == (expected, "")
     ours = [f"woodstar.{name}" for name in ("compiler", "families", "convert", "vocab.importers")]
     assert not {"xdsl", "rich", "huggingface_hub", "jinja2", *ours} & set(modules)
-    assert opened and not [file for file in opened if file.startswith(str(tmp_path))]
 
 
 def test_a_cold_start_says_what_it_needs(dense, empty_cache, capsys):
@@ -187,6 +187,20 @@ def test_closing_unmaps_the_weights(dense, empty_cache):
         (file,) = entries(empty_cache, "weights")
         assert str(file) in Path("/proc/self/maps").read_text()
     assert str(file) not in Path("/proc/self/maps").read_text()
+
+
+def test_the_weights_come_in_at_load_if_they_fit(tmp_path, empty_cache, monkeypatch):
+    def resident_kilobytes():
+        with LLM(path, quant="original"):
+            (file,) = entries(empty_cache, "weights")
+            mapping = Path("/proc/self/smaps").read_text().partition(str(file))[2]
+            return int(re.search(r"Rss: *(\d+)", mapping)[1]), file.stat().st_size // 1024
+
+    path = tiny_model(vocab_size=20_000).write_folder(tmp_path / "model")
+    resident, whole = resident_kilobytes()
+    assert resident >= whole
+    monkeypatch.setattr(weights, "available_memory", lambda: 1000)
+    assert resident_kilobytes()[0] < whole
 
 
 def test_affinity_sets_the_default_threads_and_leaves_the_caller_free(llm, dense):

@@ -78,7 +78,7 @@ def test_a_short_request_does_not_wait_for_the_long_one_that_holds_the_turn(llm)
     steps = Steps(llm, before=lambda _: done.wait(0.01))
     with ThreadPoolExecutor(1) as pool:
         long = pool.submit(llm.generate, "a", max_tokens=1000, **ENDLESS)
-        wait_until(lambda: steps.seen)
+        wait_until(lambda: len(steps.seen) > 2)
         llm.generate("b", max_tokens=2)
         assert not long.done()
         done.set()
@@ -178,11 +178,12 @@ def test_a_prompt_cancelled_halfway_leaves_nothing_that_was_not_computed(dense):
 
 
 def interrupted(call, moment):
-    """Run `call` with Ctrl-C at a given one of the points where Python handles signals. False if it ends before."""
+    """Run `call` with Ctrl-C at a given one of its calls or returns from C. False if it ends before."""
     moments = count()
 
     def profile(frame, event, _):
-        if event in ("call", "c_return") and "woodstar" in frame.f_code.co_filename and next(moments) == moment:
+        # The extension's functions send no events, but what follows one of them does.
+        if event != "return" and frame.f_globals.get("__name__", "").startswith("woodstar") and next(moments) == moment:
             raise KeyboardInterrupt
 
     sys.setprofile(profile)
@@ -262,7 +263,7 @@ def test_a_forked_child_gives_the_same_answers(moe, busy):
     with ThreadPoolExecutor(1) as pool:
         if busy:
             pool.submit(llm.generate, "a", max_tokens=500, **ENDLESS)
-            wait_until(lambda: steps.seen)
+            wait_until(lambda: len(steps.seen) > 2)
         child = os.fork()
         forked.set()
         if child == 0:

@@ -6,8 +6,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO, TypeVar
 
-import numpy as np
-
 from woodstar.errors import WoodstarError
 from woodstar.formats.blocks import Bytes
 from woodstar.llm import weights
@@ -16,7 +14,7 @@ from woodstar.progress import note
 from woodstar.store import Source, cache, resolve
 from woodstar.store.sizes import show_size
 from woodstar.store.space import available_memory
-from woodstar.vocab import Vocab
+from woodstar.vocab import Vocab, load_vocab
 
 if TYPE_CHECKING:
     from woodstar.formats.checkpoint import Checkpoint
@@ -53,12 +51,11 @@ def load_model(
     planning = packing | {"experts_per_token": experts_per_token, "tokenizer": tokenizer and words.name}
     manifest_entry = cache.Entry("plan", both, planning)
     weights_entry = cache.Entry("weights", source, packing)
-    vocab_entry = cache.Entry("vocabulary", words)
 
     manifest = _open(manifest_entry, lambda path: Manifest.decode(path.read_bytes()))
     memory = None if manifest is None else _open_weights(weights_entry, manifest)
     if manifest is not None and memory is not None:
-        return Model(source.name, manifest, memory, _load_vocab(vocab_entry, words, manifest))
+        return Model(source.name, manifest, memory, load_vocab(words) if manifest.has_tokenizer else None)
 
     from woodstar.convert import open_checkpoint
 
@@ -69,7 +66,7 @@ def load_model(
     manifest, tensors = build_manifest(
         checkpoint, experts_per_token, words.path if tokenizer else None, disabled_passes
     )
-    vocab = _load_vocab(vocab_entry, words, manifest)
+    vocab = load_vocab(words) if manifest.has_tokenizer else None
     memory = _open_weights(weights_entry, manifest)
     if memory is None:
         memory = _pack_weights(weights_entry, source, manifest, tensors, checkpoint)
@@ -87,7 +84,7 @@ def _open(entry: cache.Entry, read: Callable[[Path], T]) -> T | None:
         return read(path)
     except FileNotFoundError:  # another process has just evicted it
         return None
-    except (ValueError, WoodstarError):
+    except ValueError:
         note(f"The cache's file {path} is damaged, so it will be made again.")
         entry.discard()
         return None
@@ -97,22 +94,6 @@ def _open(entry: cache.Entry, read: Callable[[Path], T]) -> T | None:
 
 def _open_weights(entry: cache.Entry, manifest: Manifest) -> Bytes | None:
     return _open(entry, lambda path: weights.map_file(path, manifest.layout))
-
-
-def _load_vocab(entry: cache.Entry, source: Source, manifest: Manifest) -> Vocab | None:
-    if not manifest.has_tokenizer:
-        return None
-    if source.path.suffix == ".vocab":
-        return Vocab.load(source.path)
-    vocab = _open(entry, lambda path: Vocab(np.memmap(path, np.uint8, "r")))
-    if vocab is None:
-        from woodstar.vocab.importers import build_image
-
-        image = build_image(source.path)
-        with suppress(cache.Unavailable):
-            entry.save(image)
-        vocab = Vocab(np.frombuffer(image, np.uint8))
-    return vocab
 
 
 def _pack_weights(

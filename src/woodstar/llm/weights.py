@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 
 ALIGNMENT = 64
 PIECE_BYTES = 4_000_000  # of a tensor that are converted and packed at a time
+_LOAD_BYTES = 8 << 20  # brought in at a time: whole pages
 
 
 @dataclass(frozen=True)
@@ -80,8 +81,9 @@ def map_file(path: Path, layout: Layout) -> Bytes:
     with path.open("rb") as file:
         if os.fstat(file.fileno()).st_size != layout.size:
             raise ValueError("wrong size")
-        populate = mmap.MAP_POPULATE if layout.size <= available_memory() else 0
-        memory = np.frombuffer(mmap.mmap(file.fileno(), 0, mmap.MAP_SHARED | populate, mmap.PROT_READ), np.uint8)
+        memory = np.frombuffer(mmap.mmap(file.fileno(), 0, mmap.MAP_SHARED, mmap.PROT_READ), np.uint8)
+    if layout.size <= available_memory():
+        _bring_in(memory)
     seal = layout.identity
     for offset, size in layout.extents:
         seal = _extend_seal(seal, memory[offset : offset + size])
@@ -104,6 +106,15 @@ def pin(memory: Bytes) -> None:
             f"pin_memory could not lock {show_size(memory.size)} of weights ({os.strerror(ctypes.get_errno())}); "
             f"the limit on locked memory is {allowed}. Raise it with `ulimit -l`, or leave pin_memory off."
         )
+
+
+def _bring_in(memory: Bytes) -> None:
+    """Read a byte of each page. That is as quick as MAP_POPULATE, which would hold up Ctrl-C on a slow disk."""
+    with Bar("Loading", memory.size) as bar:
+        for start in range(0, memory.size, _LOAD_BYTES):
+            piece = memory[start : start + _LOAD_BYTES]
+            piece[:: mmap.PAGESIZE].max()
+            bar.advance(piece.size)
 
 
 def _extend_seal(seal: int, tensor: Bytes) -> int:
