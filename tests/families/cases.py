@@ -20,6 +20,23 @@ def kept(logits):
     return np.take_along_axis(logits, _KEPT_COLUMNS, axis=1)
 
 
+LONG_TOKENS = np.random.RandomState(1).randint(0, VOCAB_SIZE, 32768)
+
+
+def long_model():
+    """Its queries are large, so that attention stays sharp among 32,768 positions."""
+    sizes = {"hidden_size": 32, "num_attention_heads": 2, "num_key_value_heads": 1, "intermediate_size": 64}
+    model = tiny_model("llama", **sizes, max_position_embeddings=len(LONG_TOKENS), rope_theta=1e6)
+    for name, weight in model.weights.items():
+        weight *= 3 if "q_proj" in name else 1
+    return model
+
+
+def kept_of_long(logits):
+    """Evenly spread positions, the last among them."""
+    return kept(logits[:: -(len(logits) // POSITIONS)][:POSITIONS])
+
+
 _ORIGINAL = {"original_max_position_embeddings": 64}
 _YARN = {"rope_type": "yarn", "factor": 16.0, **_ORIGINAL}
 _LLAMA3 = {"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0, **_ORIGINAL}

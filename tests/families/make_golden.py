@@ -13,7 +13,17 @@ import numpy as np
 import torch
 import transformers
 
-from tests.families.cases import CASES, DEFAULT_CONFIGS, GOLDEN, TOKENS, case_model, kept
+from tests.families.cases import (
+    CASES,
+    DEFAULT_CONFIGS,
+    GOLDEN,
+    LONG_TOKENS,
+    TOKENS,
+    case_model,
+    kept,
+    kept_of_long,
+    long_model,
+)
 from tests.tiny_models import FAMILIES
 
 # Where two experts' scores are closer than this, rounding may pick either, and the case would test nothing steady.
@@ -27,11 +37,11 @@ def check_margin(router, inputs, _):
         assert margin > LEAST_ROUTER_MARGIN, f"two experts are only {margin} apart: give this case another seed"
 
 
-def logits(folder):
+def logits(folder, tokens=TOKENS, attention="eager"):
     model, report = transformers.AutoModelForCausalLM.from_pretrained(
         folder,
         dtype=torch.float32,
-        attn_implementation="eager",
+        attn_implementation=attention,
         experts_implementation="eager",
         output_loading_info=True,
     )
@@ -40,7 +50,7 @@ def logits(folder):
         if type(module).__name__.endswith("TopKRouter"):
             module.register_forward_hook(check_margin)
     with torch.no_grad():
-        return model(torch.from_numpy(TOKENS)[None], use_cache=False).logits[0].numpy()
+        return model(torch.from_numpy(tokens)[None], use_cache=False).logits[0].numpy()
 
 
 def main():
@@ -55,6 +65,8 @@ def main():
             if any("expert" in key or "input_linear" in key for key in model.weights):
                 assert np.array_equal(result, logits(model.write_folder(Path(scratch, "fused"), fused_experts=True)))
         golden[name] = kept(result)
+    with tempfile.TemporaryDirectory() as scratch:
+        golden["long"] = kept_of_long(logits(long_model().write_folder(Path(scratch)), LONG_TOKENS, "sdpa"))
     np.savez_compressed(GOLDEN, **golden)
 
     configs = [transformers.AutoConfig.for_model(family).to_diff_dict() for family in FAMILIES]

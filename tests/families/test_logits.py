@@ -3,7 +3,19 @@
 import numpy as np
 import pytest
 
-from tests.families.cases import ACTIVATION_CASES, CASES, FOLDER_CASES, GOLDEN, MODEL_CASES, TOKENS, case_model, kept
+from tests.families.cases import (
+    ACTIVATION_CASES,
+    CASES,
+    FOLDER_CASES,
+    GOLDEN,
+    LONG_TOKENS,
+    MODEL_CASES,
+    TOKENS,
+    case_model,
+    kept,
+    kept_of_long,
+    long_model,
+)
 from tests.tiny_models import FAMILIES, K_SIZES, tiny_model
 from woodstar import LLM
 from woodstar.compiler import PASS_NAMES
@@ -26,10 +38,10 @@ def empty_cache(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("WOODSTAR_CACHE", str(tmp_path_factory.mktemp("cache")))
 
 
-def assert_matches_transformers(name, logits):
+def assert_matches_transformers(name, logits, keep=kept):
     with np.load(GOLDEN) as golden:
         expected = golden[name]
-    assert np.abs(kept(logits) - expected).max() <= 1e-4 * np.abs(expected).max()
+    assert np.abs(keep(logits) - expected).max() <= 1e-4 * np.abs(expected).max()
 
 
 def logits_of(path, **options):
@@ -59,6 +71,11 @@ def test_without_passes(tmp_path, name):
 @pytest.mark.parametrize("name", ACTIVATION_CASES)
 def test_an_activation(tmp_path, name):
     assert_matches_transformers(name, logits_of(case_model(name).write_folder(tmp_path)))
+
+
+def test_32768_positions(tmp_path):
+    with LLM(long_model().write_folder(tmp_path), **EXACT | {"threads": 2}) as llm:
+        assert_matches_transformers("long", llm.logits(LONG_TOKENS), kept_of_long)
 
 
 def test_every_family_and_activation_has_a_case():
