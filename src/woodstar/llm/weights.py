@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from woodstar.runtime.plan import Weight
 
 ALIGNMENT = 64
+_HUGE_PAGE = 2 << 20
 PIECE_BYTES = 4_000_000  # of a tensor that are converted and packed at a time
 _LOAD_BYTES = 8 << 20  # brought in at a time: whole pages
 
@@ -55,24 +56,30 @@ def lay_out(weights: "Sequence[Weight]") -> Layout:
 
 
 def write_file(file: BinaryIO, weights: "Sequence[Weight]", checkpoint: "Checkpoint") -> None:
-    def put(offset: int, piece: Bytes) -> None:
-        file.seek(offset)
-        file.write(piece.data)
+    """The page cache keeps a file in huge pages, and so maps it in them, only if it was written in whole ones."""
+    pending = bytearray()
 
-    _fill(put, weights, checkpoint)
+    def put(offset: int, piece: Bytes) -> None:
+        pending.extend(bytes(offset - file.tell() - len(pending)))
+        pending.extend(piece.data)
+        whole = len(pending) // _HUGE_PAGE * _HUGE_PAGE
+        file.write(pending[:whole])
+        del pending[:whole]
+
+    header = _fill(put, weights, checkpoint)
+    file.write(pending)
+    file.seek(0)
+    file.write(header.data)
 
 
 def fill_memory(weights: "Sequence[Weight]", checkpoint: "Checkpoint") -> Bytes:
     """For when the cache can't take the file."""
-    mapping = mmap.mmap(-1, lay_out(weights).size, flags=mmap.MAP_PRIVATE)
-    with suppress(OSError):  # a kernel may be built without huge pages
-        mapping.madvise(mmap.MADV_HUGEPAGE)
-    memory = np.frombuffer(mapping, np.uint8)
+    memory = _on_huge_pages(mmap.mmap(-1, lay_out(weights).size, flags=mmap.MAP_PRIVATE))
 
     def put(offset: int, piece: Bytes) -> None:
         memory[offset : offset + len(piece)] = piece
 
-    _fill(put, weights, checkpoint)
+    put(0, _fill(put, weights, checkpoint))
     return memory
 
 
@@ -81,7 +88,7 @@ def map_file(path: Path, layout: Layout) -> Bytes:
     with path.open("rb") as file:
         if os.fstat(file.fileno()).st_size != layout.size:
             raise ValueError("wrong size")
-        memory = np.frombuffer(mmap.mmap(file.fileno(), 0, mmap.MAP_SHARED, mmap.PROT_READ), np.uint8)
+        memory = _on_huge_pages(mmap.mmap(file.fileno(), 0, mmap.MAP_SHARED, mmap.PROT_READ))
     if layout.size <= available_memory():
         _bring_in(memory)
     seal = layout.identity
@@ -108,6 +115,12 @@ def pin(memory: Bytes) -> None:
         )
 
 
+def _on_huge_pages(mapping: mmap.mmap) -> Bytes:
+    with suppress(OSError):  # a kernel may be built without them
+        mapping.madvise(mmap.MADV_HUGEPAGE)
+    return np.frombuffer(mapping, np.uint8)
+
+
 def _bring_in(memory: Bytes) -> None:
     """Read a byte of each page. That is as quick as MAP_POPULATE, which would hold up Ctrl-C on a slow disk."""
     with Bar("Loading", memory.size) as bar:
@@ -122,7 +135,8 @@ def _extend_seal(seal: int, tensor: Bytes) -> int:
     return zlib.crc32(tensor[:ALIGNMENT].data, seal)
 
 
-def _fill(put: Callable[[int, Bytes], None], weights: "Sequence[Weight]", checkpoint: "Checkpoint") -> None:
+def _fill(put: Callable[[int, Bytes], None], weights: "Sequence[Weight]", checkpoint: "Checkpoint") -> Bytes:
+    """Puts the tensors in order, and returns the header."""
     layout = lay_out(weights)
     seal = layout.identity
     with Bar("Preparing", layout.size) as bar:
@@ -132,7 +146,7 @@ def _fill(put: Callable[[int, Bytes], None], weights: "Sequence[Weight]", checkp
                 put(offset, piece)
                 offset += len(piece)
                 bar.advance(len(piece))
-    put(0, np.array([seal], "<u4").view(np.uint8))
+    return np.array([seal], "<u4").view(np.uint8)
 
 
 def _pieces(weight: "Weight", tensor: "Tensor") -> Iterator[Bytes]:
