@@ -22,7 +22,7 @@ CODE = '''def merge(left, right):
     return merged
 '''
 TASKS = {
-    "copies": f"Rename the variable `merged` to `result` in this function, and write it out again.\n\n```python\n{CODE}```",
+    "copies": f"Write this function out again, with `merged` renamed to `result`.\n\n```python\n{CODE}```",
     "does not copy": "Explain how the seasons come about, and why they differ between the two hemispheres.",
 }
 
