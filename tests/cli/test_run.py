@@ -9,7 +9,7 @@ import pytest
 from tests.tiny_models import tiny_model
 from woodstar import LLM
 from woodstar.cli import options, prompts
-from woodstar.convert import QUANTS
+from woodstar.formats.quants import QUANTS
 from woodstar.llm.options import KV_TYPES, SPECULATORS, GenerationOptions
 
 

@@ -96,8 +96,3 @@ def test_other_types_are_refused_by_name(tmp_path):
     save_file(model.weights | {UP: np.zeros((160, 96), np.int8)}, folder / "model.safetensors")
     with pytest.raises(WoodstarError, match="type I8"):
         open_checkpoint(folder, "auto")
-
-
-def test_an_unknown_quant(tmp_path):
-    with pytest.raises(WoodstarError, match="quant is 'q3', but it must be one of auto, original"):
-        open_checkpoint(tmp_path, "q3")

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -22,10 +24,10 @@ from woodstar.llm import internals
         "pin_memory": ["yes", None],
     }.items(),
 )
-def test_a_bad_option_for_loading_is_named(dense, option, values):
+def test_a_bad_option_for_loading_is_named_before_the_model_is_looked_for(option, values):
     for value in values:
         with pytest.raises(WoodstarError, match=option):
-            LLM(dense, **{option: value})
+            LLM(Path("/no/such/model"), **{option: value})
 
 
 @pytest.mark.parametrize(

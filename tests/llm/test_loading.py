@@ -64,6 +64,14 @@ def test_other_experts_or_another_tokenizer_reuse_the_packed_weights(moe, dense,
     assert not np.array_equal(LLM(moe, quant="original").logits(IDS), usual)
 
 
+def test_auto_and_the_quant_that_it_stands_for_share_their_entries(dense, tmp_path, empty_cache):
+    gguf = tiny_model().write_gguf(tmp_path / "m.gguf")
+    for count, (path, quant) in enumerate([(dense, "q8_0"), (gguf, "original")], 1):
+        LLM(path)
+        LLM(path, quant=quant)
+        assert [len(entries(empty_cache, kind)) for kind in ("plan", "weights")] == [count, count]
+
+
 def test_an_edited_model_is_prepared_again(tmp_path):
     before = LLM(tiny_model(seed=1).write_folder(tmp_path)).logits(IDS)
     after = LLM(tiny_model(seed=2).write_folder(tmp_path)).logits(IDS)

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from woodstar.errors import WoodstarError
+from woodstar.formats.quants import QUANTS
 from woodstar.llm import options as check
 from woodstar.llm import reading, weights
 from woodstar.llm.chat import Messages
@@ -51,6 +52,7 @@ class LLM:
         affinity: Iterable[int] | None = None,
         pin_memory: bool = False,
     ) -> None:
+        check.choice("quant", quant, QUANTS)
         check.choice("kv_type", kv_type, check.KV_TYPES)
         check.flag("pin_memory", pin_memory)
         self._speculates = speculate is not None and bool(check.choice("speculate", speculate, check.SPECULATORS))
@@ -60,7 +62,7 @@ class LLM:
         self._threads = check.optional_count("threads", threads, check.MAX_THREADS) or _default_threads(cpus)
         loaded = load_model(
             check.model_name("model", model),
-            quant=str(quant),
+            quant=quant,
             experts_per_token=check.optional_count("experts_per_token", experts_per_token),
             tokenizer=None if tokenizer is None else check.model_name("tokenizer", tokenizer),
             disabled_passes=self._disabled_passes,

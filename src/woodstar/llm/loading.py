@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, BinaryIO, TypeVar
 
 from woodstar.errors import WoodstarError
 from woodstar.formats.blocks import Bytes
+from woodstar.formats.quants import explicit_quant
 from woodstar.llm import weights
 from woodstar.llm.manifest import Manifest
 from woodstar.progress import note
@@ -44,6 +45,7 @@ def load_model(
     disabled_passes: Sequence[str],
 ) -> Model:
     source = resolve(model)
+    quant = explicit_quant(quant, source.path)  # so that both spellings share their entries
     words = source if tokenizer is None else resolve(tokenizer, weights=False)
     both = replace(source, files=source.files + words.files)
     # Other passes may read the weights in another order.
