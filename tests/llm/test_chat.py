@@ -20,7 +20,7 @@ def user(content):
 
 
 def template(source, vocab):
-    return ChatTemplate({"templates": {"default": source}, "tokens": TOKENS}, vocab, "tiny")
+    return ChatTemplate({"templates": {"default": source}, "tokens": TOKENS, "add_start": False}, vocab, "tiny")
 
 
 @pytest.fixture(scope="module", params=["bytes", "legacy", "metaspace", "normalized"])
@@ -74,11 +74,16 @@ def test_ordinary_messages_get_the_reference_ids(pair):
         assert chat.encode(user(text)) == reference.encode(f"<s>user: {text} </s>", add_special_tokens=False).ids
 
 
-@pytest.mark.parametrize("source", [TURNS, TURNS.removeprefix("{{ bos_token }}")])
-def test_exactly_one_start_token(source, pair):
+@pytest.mark.parametrize(
+    ("form", "written", "starts"), [("folder", "<s>", 1), ("folder", "", 0), ("gguf", "<s>", 1), ("gguf", "", 1)]
+)
+def test_the_start_token_comes_as_in_transformers_or_llama_cpp(form, written, starts, pair, tmp_path):
     reference, vocab = pair
-    ids = template(source, vocab).encode(user("Good morning"))
-    assert ids[0] == reference.token_to_id("<s>") and ids.count(ids[0]) == 1
+    source = TURNS.replace("{{ bos_token }}", written)
+    (tmp_path / "chat_template.jinja").write_text(source)
+    path = tmp_path if form == "folder" else write_gguf(tmp_path / "m.gguf", {}, source)
+    ids = ChatTemplate(read_template(path), vocab, "tiny").encode(user("Good morning"))
+    assert [place for place, id in enumerate(ids) if id == reference.token_to_id("<s>")] == [0] * starts
 
 
 def test_a_control_token_in_a_message_stays_text(pair):
@@ -90,7 +95,7 @@ def test_a_control_token_in_a_message_stays_text(pair):
         assert [id for id in ids if id in (start, end)] == [start, end, end], ascii(text)
     # It is encoded along with its neighbours, as any other text is.
     ids = template("{{ messages[0].content }}", vocab).encode(user("the </s>rain"))
-    assert ids == vocab.encode("the </s>rain", add_special=True)
+    assert ids == vocab.encode("the </s>rain")
 
 
 @pytest.mark.parametrize(

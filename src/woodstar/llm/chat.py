@@ -22,7 +22,8 @@ def read_template(path: Path) -> dict[str, Any]:
     from woodstar.llm.chat_files import read_file, read_folder
 
     templates, tokens = read_folder(path) if path.is_dir() else read_file(path)
-    return {"templates": templates, "tokens": tokens}
+    # transformers leaves the start token to the template. llama.cpp adds it, so GGUF files' templates may omit it.
+    return {"templates": templates, "tokens": tokens, "add_start": not path.is_dir()}
 
 
 class ChatTemplate:
@@ -31,6 +32,7 @@ class ChatTemplate:
     def __init__(self, record: Mapping[str, Any], vocab: Vocab, name: str) -> None:
         self._templates: dict[str, str] = record["templates"]
         self._tokens: dict[str, str] = record["tokens"]
+        self._add_start: bool = record["add_start"]
         self._vocab = vocab
         self._name = name
 
@@ -54,7 +56,8 @@ class ChatTemplate:
         variables: Mapping[str, Any] | None = None,
     ) -> list[int]:
         """The prompt's ids. Only the template's own control tokens become control tokens."""
-        return encode_prompt(self._vocab, self._parts(messages, tools, add_generation_prompt, variables))
+        parts = self._parts(messages, tools, add_generation_prompt, variables)
+        return encode_prompt(self._vocab, parts, add_start=self._add_start)
 
     def _parts(self, messages: object, tools: object, add_generation_prompt: bool, variables: object) -> list[str]:
         """The prompt, cut before each control token that came from the caller.

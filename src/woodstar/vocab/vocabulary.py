@@ -138,15 +138,17 @@ def load_vocab(source: "Source") -> Vocab:
     return Vocab(np.frombuffer(image, np.uint8))
 
 
-def encode_prompt(vocab: Vocab, text: str | Sequence[str], *, parse_special: bool = True) -> list[int]:
-    """The ids of a text to continue: the model's start token comes exactly once, and no end token is added.
+def encode_prompt(
+    vocab: Vocab, text: str | Sequence[str], *, parse_special: bool = True, add_start: bool = True
+) -> list[int]:
+    """The ids of a text to continue. `add_start` adds the model's start token unless the text begins with it.
 
     The text may come in parts, which are joined. A control token at the start of a later part stays text.
     """
     parts = [utf8(part, "The prompt") for part in ([text] if isinstance(text, str) else text)]
     literals = list(accumulate(map(len, parts[:-1])))
     ids: list[int] = vocab._image.encode(b"".join(parts), bool(parse_special), literals).tolist()
-    start = vocab._image.prefix
+    start = vocab._image.prefix if add_start else []
     return ids if ids[: len(start)] == start else start + ids
 
 
