@@ -5,11 +5,17 @@ from pathlib import Path
 import numpy as np
 
 from woodstar.compiler.frontends.llm import import_llm
+from woodstar.compiler.ir.core import Reduce
 from woodstar.compiler.passes import optimize
 from woodstar.formats.blocks import BLOCK_TYPES
 from woodstar.formats.checkpoint import Checkpoint, Tensor
 
 VOCABULARY = 37
+
+
+def row_sum(g, x):
+    """A core op that no family needs, so the Builder has no method for it."""
+    return g._add(Reduce(x.ssa, kind="sum"))
 
 
 class Model:
@@ -78,7 +84,7 @@ def decoder(layers, experts=0, width=32):
                     g.expert_linear(h, own(f"ffn_{n}_exps", experts, 96, width), chosen) for n in ("gate", "up")
                 )
                 down = g.expert_linear(g.apply("silu", gate) * up, own("ffn_down_exps", experts, width, 96), chosen)
-                x = x + g.weighted_sum(down, shares / g.sum(shares))
+                x = x + g.weighted_sum(down, shares / row_sum(g, shares))
             else:
                 gate, up = (g.linear(h, own(f"ffn_{name}", 96, width)) for name in ("gate", "up"))
                 x = x + g.linear(g.apply("silu", gate) * up, own("ffn_down", width, 96))
@@ -136,7 +142,7 @@ class _RandomGraph:
                 lambda: self.project(*self.pick(), width),
                 lambda: self.weight(width),
                 lambda: self.g.apply("sigmoid", self.project(x, width, 1)),
-                lambda: self.g.sum(x) / width,
+                lambda: row_sum(self.g, x) / width,
                 lambda: float(self.random.normal()),
             ]
         )()

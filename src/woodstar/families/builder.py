@@ -59,9 +59,6 @@ class Builder(Protocol):
     def softmax(self, x: Value) -> Value:
         """Over the last axis."""
 
-    def sum(self, x: Value) -> Value:
-        """[tokens, n] -> [tokens, 1]"""
-
     def top_k(self, x: Value, k: int) -> tuple[Value, Value]:
         """The largest values of each row, largest first, and their indices: [tokens, k] each."""
 

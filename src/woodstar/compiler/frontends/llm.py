@@ -12,7 +12,7 @@ from xdsl.ir import Block, Region, SSAValue
 from xdsl.utils.exceptions import VerifyException
 
 from woodstar.compiler.ir.composites import Attention, RmsNorm, Rope, Softmax, WeightedSum
-from woodstar.compiler.ir.core import Constant, Entry, Gather, Map, Reduce, Reshape, TopK, Weight
+from woodstar.compiler.ir.core import Constant, Entry, Gather, Map, Reshape, TopK, Weight
 from woodstar.compiler.ir.dots import Dot, GroupedDot
 from woodstar.compiler.ir.op import Op, Yield
 from woodstar.compiler.ir.scalar import Formula
@@ -135,9 +135,6 @@ class _StepBuilder:
 
     def softmax(self, x: Value) -> Value:
         return self._add(Softmax(_ssa(x)))
-
-    def sum(self, x: Value) -> Value:
-        return self._add(Reduce(_ssa(x), kind="sum"))
 
     def top_k(self, x: Value, k: int) -> tuple[Value, Value]:
         op = TopK(_ssa(x), k=k)
