@@ -27,6 +27,7 @@ from woodstar.store.fingerprints import PACKAGE, build_hash, file_identity
 from woodstar.store.sizes import parse_size, show_size
 from woodstar.store.source import Source
 from woodstar.store.space import free_disk
+from woodstar.store.synced_file import SyncedFile
 
 DEFAULT_LIMIT = "50GB"
 SPARE_DISK = 500_000_000  # a large entry must leave this much for other programs
@@ -88,7 +89,7 @@ class Entry:
             if self._folder and (stored := cache_folder.read_entry(self._folder, self._key)):
                 stored.remove()
 
-    def _claim(self, folder: Path, size: int) -> BinaryIO | None:
+    def _claim(self, folder: Path, size: int) -> SyncedFile | None:
         """A locked file to write the entry in; or None, once whoever got there first has finished or died."""
         folder.mkdir(parents=True, exist_ok=True)
         with cache_folder.locked(folder):
@@ -105,7 +106,7 @@ class Entry:
             fcntl.flock(file, fcntl.LOCK_SH)
         return None
 
-    def _fill(self, folder: Path, part: BinaryIO, write: Callable[[BinaryIO], object]) -> Path:
+    def _fill(self, folder: Path, part: SyncedFile, write: Callable[[BinaryIO], object]) -> Path:
         try:
             with part:
                 write(part)
@@ -113,7 +114,7 @@ class Entry:
                 if self._identify_files() != self._files:
                     raise WoodstarError(f"{self._source.path} changed while it was being read. Try again.")
                 with _as_unavailable(folder):
-                    os.fsync(part.fileno())  # or a power cut could leave the right name and size over zeros
+                    part.sync()  # or a power cut could leave the right name and size over zeros
                     size = os.fstat(part.fileno()).st_size
                     record = Record(
                         self._kind, self._source.name, self._options, size, self._files, str(PACKAGE), build_hash()

@@ -15,9 +15,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import BinaryIO
 
 from woodstar.store.fingerprints import PACKAGE, build_hash, file_identity
+from woodstar.store.synced_file import SyncedFile
 
 KEY_DIGITS = 32
 STALE_GRACE_SECONDS = 60  # a process that found an entry just before it went stale may not have opened it yet
@@ -128,10 +128,10 @@ def drop_stale(entries: list[Stored]) -> list[Stored]:
     return [entry for *_, entry in sorted(kept, key=lambda row: row[:2])]
 
 
-def new_part(folder: Path, key: str, size: int) -> BinaryIO:
+def new_part(folder: Path, key: str, size: int) -> SyncedFile:
     """With the lock: a file of `size` bytes, which is safe from `sweep` until it is closed."""
     path = folder / f"{key}.woodstar.{os.urandom(8).hex()}"
-    part = path.open("x+b")
+    part = SyncedFile(path, "x+b")
     try:
         fcntl.flock(part, fcntl.LOCK_EX)
         if size:

@@ -3,9 +3,7 @@
 import fcntl
 import hashlib
 import logging
-import os
 from http import HTTPStatus
-from io import BufferedRandom
 from pathlib import Path
 
 from huggingface_hub import constants, get_session
@@ -13,6 +11,7 @@ from huggingface_hub.utils import build_hf_headers, hf_raise_for_status, httpx  
 
 from woodstar.errors import WoodstarError
 from woodstar.progress import Bar, note
+from woodstar.store.synced_file import SyncedFile
 
 _log = logging.getLogger(__name__)
 
@@ -28,7 +27,7 @@ def bytes_here(blob: Path, size: int) -> int:
 def fetch_blob(url: str, blob: Path, size: int, bar: Bar, *, shown_as: str) -> None:
     """The file gets its name, which is its SHA-256, only once its content has that hash."""
     blob.parent.mkdir(parents=True, exist_ok=True)
-    with _part_path(blob).open("a+b") as file:
+    with SyncedFile(_part_path(blob), "a+b") as file:
         try:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
@@ -42,8 +41,7 @@ def fetch_blob(url: str, blob: Path, size: int, bar: Bar, *, shown_as: str) -> N
         for _ in range(2 if part.size else 1):
             _fetch_rest(url, part, size)
             if part.hash.hexdigest() == blob.name:
-                file.flush()
-                os.fsync(file.fileno())
+                file.sync()
                 _part_path(blob).replace(blob)
                 return
             part.start_again()
@@ -53,7 +51,7 @@ def fetch_blob(url: str, blob: Path, size: int, bar: Bar, *, shown_as: str) -> N
 class _Part:
     """The start of a file, hashed as it grows."""
 
-    def __init__(self, file: BufferedRandom, bar: Bar) -> None:
+    def __init__(self, file: SyncedFile, bar: Bar) -> None:
         self._file, self._bar = file, bar
         file.seek(0)
         self.hash = hashlib.file_digest(file, "sha256")
