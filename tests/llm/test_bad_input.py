@@ -168,3 +168,13 @@ def test_a_closed_llm_says_so(dense):
     for call in lambda: llm.generate("a"), lambda: llm.logits([1]), lambda: next(started), lambda: next(unstarted):
         with pytest.raises(WoodstarError, match="closed"):
             call()
+
+
+def test_a_huge_prompt_is_refused_by_its_length_alone(llm):
+    with pytest.raises(WoodstarError, match="has 1,000,000,000,000 tokens, but the maximum context length"):
+        llm.generate(range(10**12))
+
+
+def test_a_missing_tokenizer_is_named_before_the_model_is_looked_for():
+    with pytest.raises(WoodstarError, match="/no/such/tokenizer does not exist"):
+        LLM(Path("/no/such/model"), tokenizer=Path("/no/such/tokenizer"))

@@ -71,7 +71,8 @@ def test_ordinary_messages_get_the_reference_ids(pair):
     reference, vocab = pair
     chat = template(TURNS, vocab)
     for text in ["Good morning", "\U00012000", *texts(50)]:
-        assert chat.encode(user(text)) == reference.encode(f"<s>user: {text} </s>", add_special_tokens=False).ids
+        expected = reference.encode(f"<s>user: {text} </s>", add_special_tokens=False).ids
+        assert chat.encode(user(text)).tolist() == expected
 
 
 @pytest.mark.parametrize(
@@ -95,7 +96,7 @@ def test_a_control_token_in_a_message_stays_text(pair):
         assert [id for id in ids if id in (start, end)] == [start, end, end], ascii(text)
     # It is encoded along with its neighbours, as any other text is.
     ids = template("{{ messages[0].content }}", vocab).encode(user("the </s>rain"))
-    assert ids == vocab.encode("the </s>rain")
+    assert ids.tolist() == vocab.encode("the </s>rain")
 
 
 @pytest.mark.parametrize(
@@ -108,7 +109,7 @@ def test_a_control_token_stays_text_by_every_route(source, vocab):
     inputs = {"tools": [{"</s>": ["</s>"]}], "variables": {"note": "</s>"}}
     chat = template(source, vocab)
     assert "</s>" in chat.render(messages, **inputs)
-    assert chat.encode(messages, **inputs) == vocab.encode(chat.render(messages, **inputs))
+    assert chat.encode(messages, **inputs).tolist() == vocab.encode(chat.render(messages, **inputs))
 
 
 def nested(depth):
@@ -227,4 +228,4 @@ def test_published_templates(model, expected):
     folder = resolve(model, weights=False).path
     chat = ChatTemplate(read_template(folder), Vocab.load(model), model)
     ids = chat.encode([{"role": "system", "content": "Be brief."}, *user("猫?")])
-    assert ids == Tokenizer.from_file(str(folder / "tokenizer.json")).encode(expected).ids
+    assert ids.tolist() == Tokenizer.from_file(str(folder / "tokenizer.json")).encode(expected).ids

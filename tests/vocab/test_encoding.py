@@ -209,9 +209,10 @@ def test_a_prompt_has_one_start_token_and_no_end_token(tmp_path):
     reference = sentencepiece_tokenizer()
     reference.post_processor = processors.TemplateProcessing("<s> $A </s>", special_tokens=[("<s>", 1), ("</s>", 2)])
     vocab = ours(reference, tmp_path)
-    assert encode_prompt(vocab, "Rain") == encode_prompt(vocab, "<s>Rain") == reference.encode("Rain").ids[:-1]
-    assert encode_prompt(vocab, "<s>Rain", parse_special=False) == [1, *vocab.encode("<s>Rain")]
-    assert encode_prompt(vocab, "") == [1]
+    for text in "Rain", "<s>Rain":
+        assert encode_prompt(vocab, text).tolist() == reference.encode("Rain").ids[:-1]
+    assert encode_prompt(vocab, "<s>Rain", parse_special=False).tolist() == [1, *vocab.encode("<s>Rain")]
+    assert encode_prompt(vocab, "").tolist() == [1]
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
 from woodstar.errors import WoodstarError
 from woodstar.llm.chat_messages import map_strings, plain_messages
 from woodstar.vocab import Vocab, control_tokens, encode_prompt
@@ -54,7 +57,7 @@ class ChatTemplate:
         tools: Messages | None = None,
         add_generation_prompt: bool = True,
         variables: Mapping[str, Any] | None = None,
-    ) -> list[int]:
+    ) -> NDArray[np.int32]:
         """The prompt's ids. Only the template's own control tokens become control tokens."""
         parts = self._parts(messages, tools, add_generation_prompt, variables)
         return encode_prompt(self._vocab, parts, add_start=self._add_start)
@@ -69,7 +72,7 @@ class ChatTemplate:
 
         source = self._source(has_tools=bool(tools))
         inputs = _inputs(messages, tools, variables, source)
-        used = set(json.dumps([inputs, source, self._tokens], ensure_ascii=False))
+        used = json.dumps([inputs, source, self._tokens], ensure_ascii=False)
         mark = next((mark for mark in _MARKS if mark not in used), None)
         if mark is None:
             raise WoodstarError("The messages hold every cuneiform sign, and Woodstar needs one for its own use.")

@@ -44,9 +44,10 @@ def load_model(
     tokenizer: str | Path | None,
     disabled_passes: Sequence[str],
 ) -> Model:
+    borrowed = None if tokenizer is None else resolve(tokenizer, weights=False)  # before the model's long download
     source = resolve(model)
     quant = explicit_quant(quant, source.path)  # so that both spellings share their entries
-    words = source if tokenizer is None else resolve(tokenizer, weights=False)
+    words = borrowed or source
     both = replace(source, files=source.files + words.files)
     # Other passes may read the weights in another order.
     packing = {"quant": quant} | ({"disabled_passes": sorted(disabled_passes)} if disabled_passes else {})

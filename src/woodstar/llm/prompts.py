@@ -1,7 +1,7 @@
 """Turns what users pass as a prompt into checked token ids."""
 
 import operator
-from collections.abc import Iterable, Mapping, Sequence, Set
+from collections.abc import Iterable, Mapping, Sequence, Set, Sized
 from functools import cached_property
 from typing import Any
 
@@ -61,17 +61,12 @@ class Prompts:
         try:
             if isinstance(given, _NOT_LISTS):
                 raise TypeError
-            ids = list(map(operator.index, given))
+            items: Any = given if isinstance(given, Sized) else list(given)
+            self._require_length(len(items), spare)  # first, since Ctrl-C can't interrupt the conversion
+            ids = list(map(operator.index, items))
         except TypeError:
             expected = "a text or a list of token ids (messages go to chat)" if spare else "a list of token ids"
             raise refusal("The prompt", given, expected) from None
-        if not ids:
-            raise WoodstarError("The prompt is empty, and the model needs at least one token to go on from.")
-        if len(ids) + spare > self.context:
-            raise WoodstarError(
-                f"The prompt has {len(ids):,} tokens, but the maximum context length is {self.context:,} tokens"
-                f"{', the answer included' if spare else ''}. Shorten the prompt, or raise the context option."
-            )
         outputs = self._manifest.outputs
         if min(ids) < 0 or max(ids) >= outputs:
             position, id = next((position, id) for position, id in enumerate(ids) if not 0 <= id < outputs)
@@ -80,6 +75,15 @@ class Prompts:
                 "Check that the ids come from its own tokenizer."
             )
         return ids
+
+    def _require_length(self, count: int, spare: int) -> None:
+        if not count:
+            raise WoodstarError("The prompt is empty, and the model needs at least one token to go on from.")
+        if count + spare > self.context:
+            raise WoodstarError(
+                f"The prompt has {count:,} tokens, but the maximum context length is {self.context:,} tokens"
+                f"{', the answer included' if spare else ''}. Shorten the prompt, or raise the context option."
+            )
 
     @cached_property
     def template(self) -> ChatTemplate:

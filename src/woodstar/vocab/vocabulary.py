@@ -140,16 +140,16 @@ def load_vocab(source: "Source") -> Vocab:
 
 def encode_prompt(
     vocab: Vocab, text: str | Sequence[str], *, parse_special: bool = True, add_start: bool = True
-) -> list[int]:
+) -> NDArray[np.int32]:
     """The ids of a text to continue. `add_start` adds the model's start token unless the text begins with it.
 
     The text may come in parts, which are joined. A control token at the start of a later part stays text.
     """
     parts = [utf8(part, "The prompt") for part in ([text] if isinstance(text, str) else text)]
     literals = list(accumulate(map(len, parts[:-1])))
-    ids: list[int] = vocab._image.encode(b"".join(parts), bool(parse_special), literals).tolist()
+    ids = vocab._image.encode(b"".join(parts), bool(parse_special), literals)
     start = vocab._image.prefix if add_start else []
-    return ids if ids[: len(start)] == start else start + ids
+    return ids if ids[: len(start)].tolist() == start else np.insert(ids, 0, start)
 
 
 def end_tokens(vocab: Vocab) -> list[int]:
