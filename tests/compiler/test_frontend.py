@@ -10,7 +10,7 @@ from woodstar.errors import WoodstarError
 
 
 def test_a_missing_tensor_is_named():
-    with pytest.raises(WoodstarError, match=r"made-up\.gguf has no tensor table.*\[5, 8\]"):
+    with pytest.raises(WoodstarError, match=r"made-up\.gguf lacks the tensor table.*\[5, 8\]"):
         Model(lambda g, _: g.weight("table", 5, 8)).module()
 
 

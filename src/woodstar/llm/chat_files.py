@@ -4,7 +4,7 @@ from pathlib import Path
 
 from woodstar.errors import WoodstarError
 from woodstar.formats.gguf import read_gguf
-from woodstar.formats.source_file import SourceFile
+from woodstar.formats.source_file import SourceFile, damaged
 from woodstar.vocab.importers.folder import named_tokens, read_config, read_optional
 from woodstar.vocab.importers.gguf import special_ids
 
@@ -22,7 +22,7 @@ def read_file(path: Path) -> Found:
     try:
         ids = special_ids(metadata)
     except WoodstarError as error:
-        raise WoodstarError(f"{path} is damaged: {error}. Download or convert it again.") from None
+        raise damaged(path, str(error)) from None
     tokens = {name: metadata["tokenizer.ggml.tokens"][ids[key]] for key, name in _GGUF_TOKENS.items() if key in ids}
     return _checked({name: metadata.get(key) for name, key in _GGUF_KEYS.items()}, path), tokens
 

@@ -20,6 +20,7 @@ from woodstar.compiler.ir.sizes import resolve, symbol
 from woodstar.compiler.ir.types import CacheLayout, CacheType, OffsetsType, TensorType, float_shape, shape_of
 from woodstar.errors import WoodstarError
 from woodstar.families.builder import Builder, Function, RopePairs, Value
+from woodstar.families.tensors import require_tensor
 from woodstar.formats.checkpoint import Checkpoint
 
 
@@ -84,17 +85,7 @@ class _StepBuilder:
         return self._add(Map.of(Formula.call(function, *leaves)))
 
     def weight(self, name: str, *shape: int) -> Value:
-        path, tensor = self._checkpoint.path, self._checkpoint.tensors.get(name)
-        if tensor is None:
-            raise WoodstarError(
-                f"{path} has no tensor {name}; its settings call for one of shape {list(shape)}. "
-                "Download or convert it again."
-            )
-        if tensor.shape != shape:
-            raise WoodstarError(
-                f"{path}: the tensor {name} has the shape {list(tensor.shape)}, but its settings call for "
-                f"{list(shape)}. Download or convert it again."
-            )
+        tensor = require_tensor(self._checkpoint.path, self._checkpoint.tensors, name, shape)
         if name not in self._weights:
             self._weights[name] = self._add(Weight(tensor=name, types=[TensorType.of(shape, tensor.type.name)]))
         return self._weights[name]

@@ -53,10 +53,6 @@ def symbol_name(size: Size) -> str | None:
     return None
 
 
-def symbols_of(size: Size) -> set[str]:
-    return {name for symbols, _ in _terms(size) for name in symbols}
-
-
 def product(sizes: Iterable[Size]) -> Size:
     result: Size = 1
     for size in sizes:
