@@ -2,26 +2,37 @@
 
 import signal
 
+import numpy as np
 import pytest
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 
 from tests.llm.helpers import Steps, random_ids
+from tests.llm.published import GOLDEN, MODELS, TEXT
 from woodstar import LLM
 from woodstar.llm import internals
 
 pytestmark = pytest.mark.real_models
 
-TEXT = (
-    "The lighthouse at Skerry Point was built in 1874 from granite shipped across the firth. Its first keeper, Ada "
-    "Munro, logged every passing vessel for thirty-one years, and noted the weather at dawn and dusk."
-)
 
-
-@pytest.fixture(
-    scope="module", params=["HuggingFaceTB/SmolLM2-135M-Instruct", "ibm-granite/granite-3.1-1b-a400m-instruct"]
-)
-def name(request):
+@pytest.fixture(params=MODELS)
+def key(request):
     return request.param
+
+
+@pytest.fixture
+def name(key):
+    return MODELS[key]
+
+
+def test_ids_and_logits_match_transformers(key, name):
+    with np.load(GOLDEN) as golden:
+        ids, best, expected = (golden[f"{key}_{part}"] for part in ("ids", "best", "logits"))
+    with LLM(name, quant="original", kv_type="f32") as llm:
+        assert llm.vocab.encode(TEXT, add_special=True) == ids.tolist()
+        logits = llm.logits(ids)
+    tolerance = 1e-4 * np.abs(expected).max()
+    assert_allclose(np.take_along_axis(logits, best, axis=1), expected, rtol=0, atol=tolerance)
+    assert_allclose(logits.max(axis=1), expected[:, 0], rtol=0, atol=tolerance)
 
 
 def test_a_chat_answers_ends_its_turn_and_keeps_its_state(name):
