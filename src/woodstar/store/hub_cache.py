@@ -11,6 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from woodstar.errors import WoodstarError
+from woodstar.formats.whole_file import write_whole
 from woodstar.store import places
 from woodstar.store.hub_name import HubName
 from woodstar.store.selection import select
@@ -79,9 +80,4 @@ def _receipt_path(repository: Path, name: HubName, weights: bool) -> Path:
 def _write(repository: Path, path: Path, text: str) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     # Not beside `path`: huggingface_hub takes every file under refs/ for a revision.
-    part = repository / f"woodstar-{os.urandom(8).hex()}.incomplete"
-    try:
-        part.write_text(text)
-        part.replace(path)
-    finally:
-        part.unlink(missing_ok=True)
+    write_whole(path, text.encode(), staging=repository)

@@ -77,16 +77,12 @@ class Vocab:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the image, which `load` opens without parsing."""
-        target = Path(path)
-        partial = target.parent / f".{os.urandom(8).hex()}.partial"
+        from woodstar.formats.whole_file import write_whole
+
         try:
-            try:
-                partial.write_bytes(self._bytes.data)
-                partial.replace(target)
-            finally:
-                partial.unlink(missing_ok=True)
+            write_whole(Path(path), self._bytes.data)
         except OSError as error:
-            raise WoodstarError(f"Cannot write {target}: {error.strerror}.") from None
+            raise WoodstarError(f"Cannot write {path}: {error.strerror}.") from None
 
     def _checked(self, id: int | np.integer) -> int:
         try:
