@@ -178,3 +178,9 @@ def test_a_huge_prompt_is_refused_by_its_length_alone(llm):
 def test_a_missing_tokenizer_is_named_before_the_model_is_looked_for():
     with pytest.raises(WoodstarError, match="/no/such/tokenizer does not exist"):
         LLM(Path("/no/such/model"), tokenizer=Path("/no/such/tokenizer"))
+
+
+@pytest.mark.parametrize("file", ["model.safetensors", "config.json"])
+def test_one_of_a_folders_files_is_answered_with_the_folder(dense, file):
+    with pytest.raises(WoodstarError, match=f"{file} is only a part of a model.* folder, {dense}"):
+        LLM(dense / file)

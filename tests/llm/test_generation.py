@@ -1,5 +1,7 @@
 """Where answers end, how they turn into text, and how tokens are chosen."""
 
+from collections import deque
+
 import numpy as np
 import pytest
 
@@ -197,3 +199,8 @@ def test_the_callers_prompt_is_left_alone(llm):
     assert answers[0].token_ids == answers[1].token_ids == answers[2].token_ids
     assert steps.seen[0] == [(3, 1)] * 3
     assert llm.generate_batch([]) == []
+
+
+def test_a_stream_takes_any_sequence_of_ids(llm):
+    pieces = llm.stream(deque([5, 6, 7]), max_tokens=4)
+    assert [id for piece in pieces for id in piece.token_ids] == llm.generate([5, 6, 7], max_tokens=4).token_ids

@@ -3,6 +3,7 @@
 import logging
 import os
 from collections.abc import Generator, Iterable, Mapping, Sequence
+from itertools import islice
 from typing import Any, Self, Unpack, cast
 
 import numpy as np
@@ -108,7 +109,7 @@ class LLM:
     def stream(self, prompt: Prompt | Messages, **options: Unpack[GenerationOptions]) -> Generator[Piece, None, None]:
         """`generate` or, for messages, `chat`, a piece at a time. Close or drop the generator to stop early."""
         settings = self._settings(options)
-        is_chat = isinstance(prompt, Sequence) and any(isinstance(first, Mapping) for first in prompt[:1])
+        is_chat = isinstance(prompt, Sequence) and any(isinstance(first, Mapping) for first in islice(prompt, 1))
         if is_chat:
             tokens = self._prompts.encode_chat(cast("Messages", prompt))
         else:

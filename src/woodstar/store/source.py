@@ -36,6 +36,8 @@ def resolve(model: str | os.PathLike[str], *, weights: bool = True) -> Source:
         raise WoodstarError("The model's name is empty. Give a GGUF file, a folder, or a hub name such as owner/name.")
     path = local_path(text)
     try:
+        if weights and path.suffix in _MODEL_FILE_ENDINGS and path.is_file():
+            raise WoodstarError(f"{path} is only a part of a model. Give its Hugging Face folder, {path.parent}.")
         if path.exists():
             return _source(str(path), path)
         name = HubName.parse(model) if isinstance(model, str) else None
