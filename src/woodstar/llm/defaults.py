@@ -25,11 +25,11 @@ def read_defaults(checkpoint: Checkpoint) -> tuple[Sampling, list[int]]:
     """Sampling is greedy unless the model says otherwise. The tokenizer may know more end tokens."""
     path = checkpoint.path
     if not path.is_dir():
-        ends = [checkpoint.metadata.get(f"tokenizer.ggml.{kind}_token_id") for kind in ("eos", "eot", "eom")]
+        named = [checkpoint.metadata.get(f"tokenizer.ggml.{kind}_token_id") for kind in ("eos", "eot", "eom")]
         stated = {name: checkpoint.metadata.get(f"general.sampling.{key}") for name, key in _GGUF_KEYS.items()}
         if _is(stated["repetition_window"], 0):  # llama.cpp's way to turn the penalty off
             stated["repetition_penalty"] = None
-        return _sampling(path, stated), _end_tokens(path, ends)
+        return _sampling(path, stated), _end_tokens(path, named)
 
     # transformers looks in config.json only when there is no generation config.
     files = [file for file in (path / "config.json", path / "generation_config.json") if file.exists()]

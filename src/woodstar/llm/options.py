@@ -1,6 +1,5 @@
 """The options of `LLM` and of its requests, and their checks."""
 
-import math
 import os
 import reprlib
 from collections.abc import Iterable, Sequence
@@ -50,7 +49,8 @@ def optional_count(name: str, value: object, most: int = _INT32_MAX) -> int | No
 
 
 def _number(name: str, value: Any, least: float, most: float) -> float:
-    if not least <= (value if isinstance(value, Real) and not isinstance(value, bool) else math.nan) <= most:
+    is_number = isinstance(value, Real) and not isinstance(value, bool)
+    if not (is_number and least <= value <= most):
         raise refusal(name, value, f"a number from {least:g} to {most:g}")
     return float(value)
 
