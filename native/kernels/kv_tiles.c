@@ -1,10 +1,14 @@
 #include "kernels/kv_tiles.h"
 
+#include <float.h>
+
 enum { TILE_VALUES = 32 * 32, Q8_TILE_BYTES = TILE_VALUES + 32 * 2 };
 
-/* What f16 cannot hold becomes NaN. As an infinity it could pass for a masked score, and go unnoticed. */
-INLINE void narrow(uint16_t *to, vf v) {
-    vf_to_f16(to, vf_select(vf_size_bits(v) > vf_size_bits(vf_all(65504)), vf_all(NAN), v));
+/* `width` is padded to a multiple of 32. */
+static bool fits(ws_type type, const float *x, int64_t width) {
+    vi sizes = {0};
+    for (int64_t i = 0; i < width; i += LANES) sizes = vi_max(sizes, vf_size_bits(vf_load(x + i)));
+    return ((vf)vi_largest(sizes))[0] <= (type == WS_F32 ? FLT_MAX : type == WS_F16 ? 65504 : 65504 * 127);
 }
 
 /* Stores 32 dimensions of the tile's position `at`. They lie `step` values apart, from value `first` on. */
@@ -13,18 +17,24 @@ INLINE void store_in_tile(ws_type type, uint8_t *tile, int64_t at, int64_t first
     if (type == WS_F32) {
         for (int i = 0; i < 32; i++) ((float *)tile)[first + i * step] = x[i];
     } else if (type == WS_F16) {
-        UNROLLED (v, VECTORS_PER_32) narrow(halves + v * LANES, vf_load(x + v * LANES));
+        UNROLLED (v, VECTORS_PER_32) vf_to_f16(halves + v * LANES, vf_load(x + v * LANES));
         for (int i = 0; i < 32; i++) ((uint16_t *)tile)[first + i * step] = halves[i];
     } else {
         activations block;
         quantize_row(x, 32, &block);
         for (int i = 0; i < 32; i++) ((int8_t *)tile)[first + i * step] = block.codes[i];
-        narrow(halves, vf_all(block.scale));
+        vf_to_f16(halves, vf_all(block.scale));
         ((uint16_t *)(tile + TILE_VALUES))[at] = halves[0];
     }
 }
 
-void store_position(const ws_cache *cache, uint8_t *head, int64_t position, const float *key, const float *value) {
+void store_position(const ws_cache *cache, uint8_t *head, int64_t position, float *key, float *value) {
+    /* A NaN key fails exactly the tokens that attend to it. An infinite key could pass for a masked one, and a value
+     * that is not finite would also spoil the earlier tokens of its tile, as 0 * NaN. */
+    if (!fits(cache->type, key, cache->shape.key_width) || !fits(cache->type, value, cache->shape.value_width)) {
+        key[0] = NAN;
+        memset(value, 0, (size_t)cache->shape.value_width * sizeof(float));
+    }
     int64_t at = position % 32;
     uint8_t *tile = keys_at(cache, head, position);
     for (int64_t i = 0; i < cache->shape.key_width; i += 32, tile += cache->tile_bytes)

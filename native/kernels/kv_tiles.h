@@ -3,9 +3,10 @@
 
 #include "kernels/products.h"
 
-/* `head` is what ws_sequence_head gives. The key and the value are padded with zeros to a multiple of 32. */
+/* `head` is what ws_sequence_head gives. The key and the value are padded with zeros to a multiple of 32, and may
+ * be overwritten. */
 #define store_position AT_LEVEL(store_position)
-void store_position(const ws_cache *cache, uint8_t *head, int64_t position, const float *key, const float *value);
+void store_position(const ws_cache *cache, uint8_t *head, int64_t position, float *key, float *value);
 
 /* The keys of the 32 positions that include `position`: [dimension][32]. */
 INLINE uint8_t *keys_at(const ws_cache *cache, uint8_t *head, int64_t position) {

@@ -135,6 +135,9 @@ ws_status sum_kernel(ws_call *call) {
     return run_on_input_rows(call, sum_rows);
 }
 
+/* NaN outranks every number, so that it reaches the result instead of quietly losing. */
+static bool outranks(float a, float b) { return !(a <= b) && !isnan(b); }
+
 static void top_k_rows(const void *job, int64_t first, int64_t end, int thread) {
     const ws_call *call = job;
     (void)thread;
@@ -142,9 +145,9 @@ static void top_k_rows(const void *job, int64_t first, int64_t end, int thread) 
         float *x = row_of(call->inputs, row), *best = row_of(call->outputs, row);
         int32_t *indices = (int32_t *)call->outputs[1].data + row * k;
         for (int64_t i = 0; i < call->inputs->shape[1]; i++) {
-            if (i >= k && !(x[i] > best[k - 1])) continue;
+            if (i >= k && !outranks(x[i], best[k - 1])) continue;
             int64_t place = least(i, k - 1);
-            for (; place && x[i] > best[place - 1]; place--)
+            for (; place && outranks(x[i], best[place - 1]); place--)
                 best[place] = best[place - 1], indices[place] = indices[place - 1];
             best[place] = x[i], indices[place] = (int32_t)i;
         }

@@ -6,3 +6,5 @@ find_package(nanobind CONFIG REQUIRED)
 nanobind_add_module(_native NB_SUPPRESS_WARNINGS context.cpp module.cpp program.cpp sampler.cpp sequence.cpp vocab.cpp)
 target_link_libraries(_native PRIVATE ws_runtime ws_vocab)
 install(TARGETS _native LIBRARY DESTINATION woodstar/runtime)
+# The C headers index their tables by name.
+target_compile_options(_native PRIVATE $<$<CXX_COMPILER_ID:Clang>:-Wno-c99-designator>)

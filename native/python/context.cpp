@@ -16,12 +16,6 @@ using AnyArray = nb::ndarray<nb::ro, nb::c_contig, nb::device::cpu>;
 using WritableArray = nb::ndarray<nb::c_contig, nb::device::cpu>;
 using Work = std::vector<std::tuple<Sequence *, std::vector<int32_t>, int64_t>>;
 
-// Runs Python's signal handlers. An exception from one stays set, and `check` raises it.
-bool a_handler_raised() {
-    nb::gil_scoped_acquire locked;
-    return PyErr_CheckSignals() != 0;
-}
-
 template <typename Given> ws_tensor as_tensor(const Given &array) {
     bool is_float = array.dtype() == nb::dtype<float>();
     if ((!is_float && array.dtype() != nb::dtype<int32_t>()) || array.ndim() > WS_MAX_RANK)
@@ -54,7 +48,7 @@ class Context {
     template <typename Run> ws_status without_gil(Run run) {
         running = true;
         ws_status status = [&] {
-            nb::gil_scoped_release unlocked;
+            Unlocked unlocked;
             return run();
         }();
         running = false;
@@ -63,7 +57,7 @@ class Context {
 
   public:
     Context(const Program &of, int threads, const std::vector<int> &cpus) : program(nb::find(of)), plan(of.plan.get()) {
-        ws_executor_options options = {threads, cpus.data(), int(cpus.size()), a_handler_raised};
+        ws_executor_options options = {threads, cpus.data(), int(cpus.size()), Unlocked::a_handler_raised};
         ws_executor *made;
         check(ws_executor_new(plan, &options, &made));
         executor.reset(made);

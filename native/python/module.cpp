@@ -1,5 +1,27 @@
 #include "python/module.h"
 
+#include <chrono>
+#include <thread>
+
+static void lock_again(PyThreadState *state) {
+    try {
+        PyEval_RestoreThread(state);
+    } catch (...) {
+        for (;;) std::this_thread::sleep_for(std::chrono::hours(1));
+    }
+}
+
+Unlocked::~Unlocked() { lock_again(state); }
+
+bool Unlocked::a_handler_raised() {
+    PyThreadState *own = PyGILState_GetThisThreadState();
+    if (!own) return false; // Python has exited
+    lock_again(own);
+    bool raised = PyErr_CheckSignals() != 0;
+    PyEval_SaveThread();
+    return raised;
+}
+
 void check(ws_status status) {
     if (status == WS_OK) return;
     // An interrupted call carries the exception that a signal handler raised.

@@ -33,7 +33,7 @@ static void pack(const char *name, Array<const uint8_t, 2> rows, int64_t columns
     ws_type type = type_named(name);
     if (out.size() != packed_size(name, rows.shape(0), columns) || rows.shape(1) != ws_row_bytes(type, columns))
         check(ws_fail(WS_INVALID, "The arrays do not have the sizes of %lld columns of %s.", (long long)columns, name));
-    nb::gil_scoped_release unlocked;
+    Unlocked unlocked;
     ws_pack(type, rows.data(), rows.shape(0), columns, out.data());
 }
 

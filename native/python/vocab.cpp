@@ -43,11 +43,6 @@ struct Stream {
     }
 };
 
-bool signal_raised() {
-    nb::gil_scoped_acquire gil;
-    return PyErr_CheckSignals() != 0;
-}
-
 // The first sizes suit nearly every text, and pages that are never touched cost nothing. Otherwise it runs again.
 auto encode(const Image &image, nb::bytes text, bool parse_special, const std::vector<size_t> &literals) {
     ws_encode_request request{};
@@ -57,7 +52,7 @@ auto encode(const Image &image, nb::bytes text, bool parse_special, const std::v
     request.literal_count = literals.size();
     request.capacity = text.size() + 16;
     request.scratch_size = 1024 + 48 * std::min<size_t>(text.size(), 1 << 21);
-    request.interrupted = signal_raised;
+    request.interrupted = Unlocked::a_handler_raised;
     // A bound on the retries, since a vocabulary's replacements can multiply the text without end.
     const size_t most_scratch = (1 << 20) + 1024 * text.size();
     for (;;) {
@@ -68,7 +63,7 @@ auto encode(const Image &image, nb::bytes text, bool parse_special, const std::v
         size_t count;
         ws_status status;
         {
-            nb::gil_scoped_release no_gil;
+            Unlocked no_gil;
             status = ws_vocab_encode(&image.vocab, &request, &count);
         }
         if (status == WS_NO_MEMORY && request.scratch_size < most_scratch) {

@@ -11,26 +11,25 @@ enum { SLAB_BYTES = 16 << 20 };
 typedef struct page {
     uint8_t *bytes;
     int64_t references;
-    struct page *next_free;
+    struct slab *slab;
 } page;
 
 typedef struct slab {
     struct slab *next;
-    size_t bytes;
+    size_t count, used;
     page pages[];
 } slab;
 
 typedef struct {
     int64_t window;
     size_t page_bytes;
-    page *free_pages;
+    slab *slabs; /* oldest first, and filled in that order; at most one is empty */
 } group;
 
 struct ws_kv_store {
     ws_cache *caches;
     group *groups;
     int cache_count, group_count;
-    slab *slabs;
     size_t bytes_in_use;
 };
 
@@ -80,13 +79,17 @@ ws_status ws_kv_store_new(const ws_cache_shape *shapes, int count, ws_type type,
     return WS_OK;
 }
 
+static void free_slab(group *of, slab **link) {
+    slab *freed = *link;
+    *link = freed->next;
+    ws_os_unmap(freed->pages[0].bytes, freed->count * of->page_bytes);
+    free(freed);
+}
+
 void ws_kv_store_free(ws_kv_store *store) {
     if (!store) return;
-    for (slab *next, *at = store->slabs; at; at = next) {
-        next = at->next;
-        ws_os_unmap(at->pages[0].bytes, at->bytes);
-        free(at);
-    }
+    for (int g = 0; g < store->group_count; g++)
+        while (store->groups[g].slabs) free_slab(&store->groups[g], &store->groups[g].slabs);
     free(store->caches);
     free(store->groups);
     free(store);
@@ -94,34 +97,41 @@ void ws_kv_store_free(ws_kv_store *store) {
 
 size_t ws_kv_store_bytes_in_use(const ws_kv_store *store) { return store->bytes_in_use; }
 
-static bool add_slab(ws_kv_store *store, group *to) {
-    size_t count = (SLAB_BYTES + to->page_bytes - 1) / to->page_bytes;
-    slab *added = malloc(sizeof(slab) + count * sizeof(page));
-    uint8_t *bytes = added ? ws_os_map(count * to->page_bytes) : NULL;
-    if (!bytes) return free(added), false;
-    added->next = store->slabs, added->bytes = count * to->page_bytes;
-    store->slabs = added;
-    while (count--) {
-        added->pages[count] = (page){bytes + count * to->page_bytes, 0, to->free_pages};
-        to->free_pages = &added->pages[count];
-    }
-    return true;
+static slab *new_slab(size_t page_bytes) {
+    size_t count = (SLAB_BYTES + page_bytes - 1) / page_bytes;
+    slab *made = malloc(sizeof(slab) + count * sizeof(page));
+    uint8_t *bytes = made ? ws_os_map(count * page_bytes) : NULL;
+    if (!bytes) return free(made), NULL;
+    *made = (slab){.count = count};
+    for (size_t i = 0; i < count; i++) made->pages[i] = (page){bytes + i * page_bytes, 0, made};
+    return made;
 }
 
 static page *take_page(ws_kv_store *store, group *from) {
-    if (!from->free_pages && !add_slab(store, from)) return NULL;
-    page *taken = from->free_pages;
-    from->free_pages = taken->next_free;
+    slab **link = &from->slabs;
+    while (*link && (*link)->used == (*link)->count) link = &(*link)->next;
+    if (!*link && !(*link = new_slab(from->page_bytes))) return NULL;
+    page *taken = (*link)->pages;
+    while (taken->references) taken++;
     taken->references = 1;
+    taken->slab->used++;
     store->bytes_in_use += from->page_bytes;
     return taken;
 }
 
 static void release_page(ws_kv_store *store, group *to, page *released) {
     if (--released->references) return;
-    released->next_free = to->free_pages;
-    to->free_pages = released;
     store->bytes_in_use -= to->page_bytes;
+    if (--released->slab->used) return;
+    bool has_spare = false;
+    for (slab **link = &to->slabs; *link; link = &(*link)->next) {
+        if ((*link)->used) continue;
+        if (has_spare) {
+            free_slab(to, link);
+            return;
+        }
+        has_spare = true;
+    }
 }
 
 static bool grow_table(page_table *table, int64_t pages) {

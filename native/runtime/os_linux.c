@@ -1,7 +1,6 @@
 #define _GNU_SOURCE
 #include "runtime/os.h"
 
-#include <linux/futex.h>
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
@@ -13,6 +12,7 @@
 #include <unistd.h>
 
 enum { HUGE_PAGE = 2 << 20 };
+enum { FUTEX_WAIT_PRIVATE = 128, FUTEX_WAKE_PRIVATE = 129 }; /* musl comes without the kernel's headers */
 
 double ws_os_seconds(void) {
     struct timespec now;

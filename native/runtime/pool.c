@@ -175,13 +175,11 @@ static ws_cpu_set cpus_of(const ws_team *team) {
     return cpus;
 }
 
-/* Moves the workers to the team's CPUs, or back to the caller's after a team that had some. */
-static void place_workers(const ws_team *team) {
-    ws_cpu_set wanted = cpus_of(team);
-    if (memcmp(&wanted, &pool.placement, sizeof wanted)) pool.workers_placed = 0;
-    pool.placement = wanted;
-    if (pool.workers_placed == pool.workers) return;
-    if (!team->cpu_count && !ws_os_get_cpus(ws_os_this_thread(), &wanted)) return;
+/* The workers go wherever the caller may. */
+static void place_workers(void) {
+    ws_cpu_set wanted = {0};
+    if (!ws_os_get_cpus(ws_os_this_thread(), &wanted)) return;
+    if (memcmp(&wanted, &pool.placement, sizeof wanted)) pool.workers_placed = 0, pool.placement = wanted;
     while (pool.workers_placed < pool.workers) ws_os_set_cpus(pool.seats[++pool.workers_placed].thread, &wanted);
 }
 
@@ -200,7 +198,7 @@ ws_status ws_team_begin(ws_team *team) {
     if (!team->has_pool) return WS_OK;
     if (pool.stopped) pool.stopped = false;
     start_workers((team->wanted < WS_MAX_THREADS ? team->wanted : WS_MAX_THREADS) - 1);
-    place_workers(team);
+    place_workers();
     team->threads = pool.workers < team->wanted ? pool.workers + 1 : team->wanted;
     return WS_OK;
 }

@@ -48,10 +48,9 @@ def test_halves_are_rounded_to_the_nearest_even(runner):
 
 
 @pytest.mark.parametrize("table", ["k", "v"])
-def test_what_f16_cannot_hold_spoils_only_its_own_sequence(runner, table):
-    model = AttentionModel()
-    getattr(model, table)[7] = -1e5
-    steps = [[(0, [1, 7]), (1, [1, 2])], [(0, [3]), (1, [3])]]
-    spoilt, clean = in_steps(runner, model, "f16", steps)[1]
-    assert np.isnan(spoilt).all() and np.isfinite(clean).all()
-    assert np.isfinite(in_steps(runner, model, "f32", steps)[1]).all()
+@pytest.mark.parametrize(("kv_type", "value"), [("f16", -1e5), ("q8_0", 1e8), ("f32", -np.inf), ("f32", np.nan)])
+def test_what_the_cache_cannot_hold_spoils_only_the_tokens_that_see_it(runner, table, kv_type, value):
+    model = AttentionModel(window=2)
+    getattr(model, table)[7, :, 40] = value
+    (found,) = in_steps(runner, model, kv_type, [[(0, [1, 7, 2, 3]), (1, [1, 2])]])
+    assert np.isnan(found[1:3]).all() and np.isfinite(found[[0, 3, 4, 5]]).all()

@@ -1,6 +1,8 @@
 import contextlib
 import os
 import struct
+import subprocess
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -142,6 +144,29 @@ def test_an_affinity_moves_the_workers_and_leaves_the_caller_as_it_was():
     assert os.sched_getaffinity(0) == allowed
     assert doubled(_native.Context(program, 2))
     assert all(os.sched_getaffinity(worker) == allowed for worker in pool_threads())
+
+
+def test_the_workers_follow_each_callers_own_affinity():
+    context, allowed = _native.Context(_native.Program(DOUBLE, []), 2), os.sched_getaffinity(0)
+    with ThreadPoolExecutor(1, initializer=os.sched_setaffinity, initargs=(0, {min(allowed)})) as pinned:
+        assert pinned.submit(doubled, context).result()
+    assert all(os.sched_getaffinity(worker) == {min(allowed)} for worker in pool_threads())
+    assert doubled(context)
+    assert all(os.sched_getaffinity(worker) == allowed for worker in pool_threads())
+
+
+def test_python_exits_cleanly_while_a_daemon_thread_runs():
+    code = """if True:
+        import threading
+        from tests.runtime.test_executor import DOUBLE, _native, doubled
+        context, started = _native.Context(_native.Program(DOUBLE, []), 2), threading.Event()
+        def run_for_ever():
+            while doubled(context):
+                started.set()
+        threading.Thread(target=run_for_ever, daemon=True).start()
+        started.wait()"""
+    done = subprocess.run([sys.executable, "-c", code], cwd=Path(__file__).parents[2], capture_output=True, timeout=60)
+    assert (done.returncode, done.stderr) == (0, b"")
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")

@@ -44,9 +44,10 @@ def test_top_k_is_a_stable_sort(runner, width, k):
     np.testing.assert_array_equal(values, np.take_along_axis(x, indices, 1))
 
 
-def test_top_k_of_nan_still_names_experts_that_exist(runner):
-    _, indices = runner.call("top_k", [np.full((1, 5), np.nan, np.float32)], [(1, 2), np.full((1, 2), -1, np.int32)])
-    assert indices.tolist() == [[0, 1]]
+def test_top_k_cannot_hide_a_nan(runner):
+    x = np.float32([[np.nan] * 5, [1, 2, 3, np.nan, 0], [np.nan, 2, 3, 4, 0]])
+    _, indices = runner.call("top_k", [x], [(3, 2), np.full((3, 2), -1, np.int32)])
+    assert indices.tolist() == [[0, 1], [3, 2], [0, 3]]
 
 
 @pytest.mark.parametrize("shape", SHAPES)

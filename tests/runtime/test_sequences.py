@@ -77,6 +77,19 @@ def test_pages_that_leave_the_window_are_freed():
     assert sequence.rewind(990) and sequence.rewind(0)
 
 
+def test_a_store_that_spans_slabs_can_be_emptied_and_filled_again():
+    session, ids = Session(heads=64, group=1, key_width=128, value_width=128), random_ids(3)  # 4 pages to a slab
+    expected = session.from_scratch([*ids, 1])
+    for order in (slice(None), slice(None, None, -1)):
+        sequences = [session.store.new_sequence() for _ in range(13)]
+        for sequence in sequences:
+            session.extend(sequence, ids)
+        for sequence in sequences[order]:
+            np.testing.assert_array_equal(session.extend(sequence, [1]), expected)
+            sequence.close()
+        assert session.pages == 0
+
+
 def test_a_failed_step_changes_nothing():
     session = Session()
     sequence = session.store.new_sequence()

@@ -18,7 +18,7 @@ The kernels, by name. Tensors are contiguous and row-major, and f32 unless marke
 |              |                                                   | of those last two   |                           |
 
 `map`: an argument is f32 or i32 (read as f32), and [r, c], [1, c], [r, 1] or [1, 1]. See `encode_program`.
-`top_k`: largest first; among equals the lower index comes first.
+`top_k`: largest first, and NaN before all; among equals the lower index comes first.
 `attention`: with `cos` and `sin` it first rotates q and k as `rope` does. `cache` indexes `Plan.caches`.
 `dot`: with `gain` it first applies `rms_norm`. An output has one or two packed matrices [c, n]. Its program gets the
 products and then the arguments, which are as `map`'s; without a program the one product is the output. With `chosen`,

@@ -69,7 +69,8 @@ class Context:
     def step(self, work: ListOf[tuple[Sequence, ListOf[int], int]], logits: NDArray[np.float32]) -> None:
         """Append tokens to each sequence, and write the logits of its last so many tokens to the rows of `logits`.
 
-        `logits` has exactly the rows asked for. If it raises, no sequence has changed. Logits are not checked here.
+        `logits` has exactly the rows asked for, and is not checked here. If it raises, no sequence has grown, though
+        each may have dropped the pages that had left its window.
         """
 
     def start_profile(self) -> None: ...
