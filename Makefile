@@ -3,6 +3,7 @@ BIN := .venv/bin
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
 C_SOURCES = $(shell find native tests benchmarks -name '*.[ch]' -o -name '*.cpp')
+CONFIGURE = $(BIN)/cmake -S . -G Ninja -DCMAKE_BUILD_TYPE=Release -DPython_EXECUTABLE="$(CURDIR)/$(BIN)/python" >/dev/null
 PROMPT ?= Why is the sky blue? Answer in two sentences.
 
 .PHONY: run test test-all lint format build clean
@@ -14,26 +15,26 @@ test: build
 	$(BIN)/pytest -q -n 2
 
 test-all: build
-	$(BIN)/pytest -q -m ""
+	$(BIN)/pytest -q -m "" -rs
 
 lint: .venv/ready
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
-	$(BIN)/lint-imports
-	$(BIN)/clang-format --dry-run --Werror $(C_SOURCES)
-	$(MAKE) build WERROR=ON
+	$(BIN)/lint-imports --no-logo
+	@$(BIN)/clang-format --dry-run --Werror $(C_SOURCES)
+	@$(CONFIGURE) -B build/lint -DWS_WERROR=ON -DWS_REPLAY=ON
+	$(BIN)/cmake --build build/lint
 
 format: .venv/ready
 	$(BIN)/ruff format
 	$(BIN)/ruff check --fix
-	$(BIN)/clang-format -i $(C_SOURCES)
+	@$(BIN)/clang-format -i $(C_SOURCES)
 
 # The extension module is built in build/dev and placed beside the sources, so a change to one C file rebuilds
 # only that file.
 build: .venv/ready
-	@$(BIN)/cmake -S . -B build/dev -G Ninja --log-level=WARNING -DCMAKE_BUILD_TYPE=Release \
-		-DPython_EXECUTABLE="$(CURDIR)/$(BIN)/python" $(if $(WERROR),-DWS_WERROR=$(WERROR)) >/dev/null
+	@$(CONFIGURE) -B build/dev
 	@$(BIN)/cmake --build build/dev
 	@$(BIN)/cmake --install build/dev --prefix src >/dev/null
 	@$(BIN)/python -m compileall -q src

@@ -2,16 +2,18 @@
  * experts, and a map after.
  *
  * The input's rows are normed and quantized once. They are then cut into batches that use one expert and fit the
- * second-level cache. A chunk of work is one batch times one panel of one output. */
+ * second-level cache. A chunk of work is one batch times one panel of one output. With few rows it has several panels,
+ * far apart, so that from chunk to chunk a thread reads that many streams. */
 #include "kernels/map.h"
 #include "kernels/products.h"
 
 enum { MOST_OUTPUTS = 4, MOST_MATRICES = 2, SMALLEST_BATCH = 48, LARGEST_BATCH = 264, FLOAT_RUN_BYTES = 16 << 10 };
+enum { MOST_STREAMS = 2 }; /* four were slower */
 
 typedef struct {
     map_program after;
     const ws_tensor *matrices;
-    int64_t panels;
+    int64_t panels, chunks; /* the latter for one batch */
 } dot_output;
 
 /* `count` of the job's rows, from `first` on. */
@@ -23,7 +25,8 @@ typedef struct {
     const ws_tensor *x, *gain, *chosen;
     float epsilon;
     dot_output outputs[MOST_OUTPUTS];
-    int64_t width, rows, experts, panels; /* rows and panels of the outputs; the latter of all together */
+    int64_t width, rows, experts; /* rows of the outputs */
+    int64_t chunks;               /* for one batch */
     bool has_floats, has_codes;
 
     float *normed;          /* x's rows, if there is a gain and a float matrix */
@@ -45,10 +48,10 @@ static ws_status read_output(ws_call *call, dot_job *job, int index, int *next_i
     const ws_tensor *code = &call->inputs[*next_input], *out = &call->outputs[index];
     *next_input += (int)(1 + matrices + arguments);
     dot_output *output = &job->outputs[index];
-    *output = (dot_output){{code, (int)matrices, (int)arguments, code + 1 + matrices, out}, code + 1, 0};
+    *output = (dot_output){{code, (int)matrices, (int)arguments, code + 1 + matrices, out}, code + 1, 0, 0};
     WS_TRY(check_map(call, &output->after));
     WS_EXPECT(call, out->shape[0] == job->rows);
-    job->panels += output->panels = ws_panels(out->shape[1]);
+    output->panels = ws_panels(out->shape[1]);
     int stacked = job->chosen->data != NULL;
     if (stacked && !index) job->experts = output->matrices->shape[0];
     for (const ws_tensor *matrix = output->matrices; matrix < output->matrices + matrices; matrix++) {
@@ -126,11 +129,30 @@ static int64_t cut_batches(ws_call *call, dot_job *job, const int32_t *ends, int
     return count;
 }
 
-static void multiply_panel(const dot_job *job, ws_type type, const uint8_t *panel, const batch *rows, float *sums) {
-    if (!is_float(type)) {
-        multiply_quantized(type, panel, job->width, job->quantized_rows + rows->first, rows->count, sums);
-        return;
+/* Gives each chunk `spread` panels of each of its matrices. */
+static void cut_chunks(const ws_call *call, dot_job *job, int spread) {
+    job->chunks = 0;
+    for (dot_output *output = job->outputs; output < job->outputs + call->output_count; output++)
+        job->chunks += output->chunks = divide_up(output->panels, spread);
+}
+
+/* More streams read faster, about as 4 / (3 + 1 / streams), but fewer chunks share out less evenly. */
+static int choose_spread(const ws_call *call, dot_job *job, int64_t batches) {
+    if (job->has_floats || job->rows > batches * ONE_PASS_ROWS) return 1;
+    int matrices = 1, best = 1;
+    for (int i = 0; i < call->output_count; i++)
+        matrices = (int)greatest(matrices, job->outputs[i].after.product_count);
+    int64_t least_time = INT64_MAX;
+    for (int spread = 1; spread * matrices <= MOST_STREAMS; spread++) {
+        cut_chunks(call, job, spread);
+        int64_t time = divide_up(batches * job->chunks, call->team->threads) * (3 * spread * matrices + 1);
+        if (time < least_time) least_time = time, best = spread;
     }
+    return best;
+}
+
+static void multiply_float_panel(const dot_job *job, ws_type type, const uint8_t *panel, const batch *rows,
+                                 float *sums) {
     /* A run of columns stays in the first-level cache while every token passes. */
     int64_t column_bytes = (int64_t)ws_panel_bytes(type, 1);
     bool one_pass = rows->count <= 3;
@@ -144,24 +166,56 @@ static void multiply_panel(const dot_job *job, ws_type type, const uint8_t *pane
     }
 }
 
+/* Lists what the map will touch in the output, and in a last argument of its shape, such as a residual. Those are a
+ * few cache lines in each of many rows, which no hardware prefetcher foresees. */
+static int64_t list_needed(const dot_job *job, const map_program *after, const batch *rows, int64_t panel,
+                           const float **needed) {
+    const ws_tensor *out = after->out, *last = after->arguments + after->argument_count - 1;
+    bool reads_rows = after->argument_count && ws_is_matrix(last, WS_F32, out->shape[0], out->shape[1]);
+    int64_t count = 0;
+    for (int i = 0; i < rows->count && rows->count > ONE_PASS_ROWS; i++) {
+        int64_t at = job->order[rows->first + i] * out->shape[1] + panel * WS_PANEL_ROWS;
+        needed[count++] = (const float *)out->data + at;
+        if (reads_rows) needed[count++] = (const float *)last->data + at;
+    }
+    return count;
+}
+
 static void run_chunk(void *argument, int64_t chunk, int thread) {
     const dot_job *job = argument;
-    const batch *rows = &job->batches[chunk / job->panels];
+    const batch *rows = &job->batches[chunk / job->chunks];
     const dot_output *output = job->outputs;
-    int64_t panel = chunk % job->panels, sums_size = rows->count * WS_PANEL_ROWS;
-    for (; panel >= output->panels; output++) panel -= output->panels;
-    float *sums = (float *)(job->per_thread + (size_t)thread * job->per_thread_bytes);
-    for (int i = 0; i < output->after.product_count; i++) {
-        const ws_tensor *matrix = &output->matrices[i];
-        size_t offset = (size_t)(rows->expert * output->panels + panel) * ws_panel_bytes(matrix->type, job->width);
-        multiply_panel(job, matrix->type, (uint8_t *)matrix->data + offset, rows, sums + i * sums_size);
+    int64_t first_panel = chunk % job->chunks, panel_sums = rows->count * WS_PANEL_ROWS;
+    for (; first_panel >= output->chunks; output++) first_panel -= output->chunks;
+    const int spread = (int)divide_up(output->panels - first_panel, output->chunks);
+    const int matrices = output->after.product_count;
+    float *sums = (float *)(job->per_thread + (size_t)thread * job->per_thread_bytes); /* [matrix][spread][row][32] */
+
+    const uint8_t *panels[MOST_STREAMS];
+    const float *needed[2 * LARGEST_BATCH];
+    for (int m = 0, listed = 0, done = 0; m < matrices; m++) {
+        const ws_tensor *matrix = &output->matrices[m];
+        for (int64_t panel = first_panel; panel < output->panels; panel += output->chunks)
+            panels[listed++] = (uint8_t *)matrix->data + (size_t)(rows->expert * output->panels + panel) *
+                                                             ws_panel_bytes(matrix->type, job->width);
+        if (is_float(matrix->type)) {
+            for (; done < listed; done++)
+                multiply_float_panel(job, matrix->type, panels[done], rows, sums + done * panel_sums);
+        } else if (m + 1 == matrices || matrix[1].type != matrix->type) {
+            multiply_quantized(&(quantized_product){
+                matrix->type, panels + done, listed - done, job->width, job->quantized_rows + rows->first, rows->count,
+                sums + done * panel_sums, needed, list_needed(job, &output->after, rows, first_panel, needed)});
+            done = listed;
+        }
     }
     enum { AT_ONCE = MAP_BLOCK / WS_PANEL_ROWS };
-    for (int done = 0; done < rows->count; done += AT_ONCE, sums += MAP_BLOCK) {
-        map_area area = {job->order + rows->first + done, 0, panel * WS_PANEL_ROWS,
-                         (int)least(AT_ONCE, rows->count - done), WS_PANEL_ROWS};
-        run_map(&output->after, (const float *[]){sums, sums + sums_size}, &area);
-    }
+    for (int i = 0; i < spread; i++)
+        for (int done = 0; done < rows->count; done += AT_ONCE) {
+            const float *products = sums + i * panel_sums + done * WS_PANEL_ROWS;
+            map_area area = {job->order + rows->first + done, 0, (first_panel + i * output->chunks) * WS_PANEL_ROWS,
+                             (int)least(AT_ONCE, rows->count - done), WS_PANEL_ROWS};
+            run_map(&output->after, (const float *[]){products, products + spread * panel_sums}, &area);
+        }
 }
 
 ws_status dot_kernel(ws_call *call) {
@@ -170,9 +224,9 @@ ws_status dot_kernel(ws_call *call) {
     if (!job.rows) return call->bytes_read = 0, WS_OK;
     size_t rows = (size_t)job.rows, x_rows = (size_t)job.x->shape[0], total = 0;
     size_t float_bytes = (size_t)job.width * sizeof(float), code_bytes = (size_t)job.width / 32 * sizeof(activations);
-    int64_t fitting = (int64_t)(call->l2_bytes / 2 / (job.has_codes ? code_bytes : float_bytes));
+    int64_t fitting = (int64_t)(call->l2_bytes / 4 / (job.has_codes ? code_bytes : float_bytes));
     int64_t largest = least(greatest(fitting / 24 * 24, SMALLEST_BATCH), LARGEST_BATCH); /* whole tiles on any level */
-    size_t sums_bytes = MOST_MATRICES * (size_t)least(largest, job.rows) * WS_PANEL_ROWS * sizeof(float);
+    size_t sums_bytes = MOST_STREAMS * (size_t)least(largest, job.rows) * WS_PANEL_ROWS * sizeof(float);
     set_aside(&job.per_thread_bytes, sums_bytes > float_bytes ? sums_bytes : float_bytes);
 
     size_t per_thread = set_aside(&total, job.per_thread_bytes * (size_t)call->team->threads);
@@ -190,6 +244,8 @@ ws_status dot_kernel(ws_call *call) {
 
     if (job.has_codes || job.gain->data) for_rows(call, job.x->shape[0], job.width, prepare_rows, &job);
     sort_rows(&job, in_scratch(call, ends));
-    ws_parallel(call->team, cut_batches(call, &job, in_scratch(call, ends), largest) * job.panels, run_chunk, &job);
+    int64_t batch_count = cut_batches(call, &job, in_scratch(call, ends), largest);
+    cut_chunks(call, &job, choose_spread(call, &job, batch_count));
+    ws_parallel(call->team, batch_count * job.chunks, run_chunk, &job);
     return WS_OK;
 }

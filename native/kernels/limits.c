@@ -14,10 +14,10 @@ INLINE vu read_streams(const uint8_t *bytes, size_t count, int streams, size_t a
 }
 
 void read_cache_lines(const uint8_t *bytes, size_t count, int way) {
-    vu seen = way == 0   ? read_streams(bytes, count, 1, 0)
-              : way == 1 ? read_streams(bytes, count, 1, 2048)
-              : way == 2 ? read_streams(bytes, count, 4, 0)
-                         : read_streams(bytes, count, 4, 512);
+    vu seen = way == 0   ? read_streams(bytes, count, 1, PREFETCH_BYTES)
+              : way == 1 ? read_streams(bytes, count, 2, PREFETCH_BYTES / 2)
+              : way == 2 ? read_streams(bytes, count, 4, PREFETCH_BYTES / 4)
+                         : read_streams(bytes, count, 8, 0);
     volatile vu kept = seen;
     (void)kept;
 }

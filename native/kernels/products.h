@@ -4,8 +4,8 @@
 
 #include "kernels/kernels.h"
 
-/* How far ahead of a stream of weights to ask for it: enough to cover the memory's latency at full speed. */
-enum { PREFETCH_BYTES = 2048 };
+/* How far ahead of a stream of weights to ask for it: enough to cover the memory's latency. More was slower. */
+enum { PREFETCH_BYTES = 1024 };
 
 /* 32 activations as int8. A lane's sum starts at a multiple of an offset, which centres unsigned codes. */
 typedef struct {
@@ -20,10 +20,25 @@ typedef struct {
 #define quantize_row AT_LEVEL(quantize_row)
 void quantize_row(const float *x, int64_t width, activations *out);
 
-/* Writes sums[token][32]. */
+/* Up to this many rows, a product is one pass over its panels, and memory is the limit. */
+enum { ONE_PASS_ROWS = DOT_TOKENS < 4 ? DOT_TOKENS : 4 };
+
+/* sums[panel][row][32] = the products of some panels of one type with the same rows. In one pass the panels are read
+ * in turns, since a core gets more bytes per second from several streams than from one. */
+typedef struct {
+    ws_type type;
+    const uint8_t *const *panels;
+    int panel_count;
+    int64_t width;
+    const activations *const *rows;
+    int64_t row_count;
+    float *sums;
+    const float *const *needed_next; /* runs of 32 floats to prefetch along the way, if there are several passes */
+    int64_t needed_count;
+} quantized_product;
+
 #define multiply_quantized AT_LEVEL(multiply_quantized)
-void multiply_quantized(ws_type type, const uint8_t *panel, int64_t width, const activations *const *rows,
-                        int64_t row_count, float *sums);
+void multiply_quantized(const quantized_product *product);
 
 /* sums[row * sums_stride + i] (+)= the sum over c < width of rows[row][first_column + c] * panel[c][i] */
 typedef struct {

@@ -6,7 +6,7 @@
 #include "kernels/blocks.h"
 #include "kernels/products.h"
 
-enum { DIRECT_TOKENS = DOT_TOKENS < 4 ? DOT_TOKENS : 4, STAGED_BYTES = 20 << 10 };
+enum { STAGED_BYTES = 20 << 10 };
 
 /* Codes that are too wide for dot_step go through as two planes: low nibbles, and high ones. */
 INLINE int planes_of(ws_type type) { return ws_types[type].bits > DOT_CODE_BITS ? 2 : 1; }
@@ -116,34 +116,37 @@ INLINE void multiply_part(ws_type type, bool staged, int tokens, int vectors, pa
     }
 }
 
-/* One tile's work. `weights` is the panel, or the staged run. With each part, it prefetches `ahead_step` bytes. */
+/* One tile's work. With each part it prefetches `ahead_step` bytes of each panel, starting at offset `ahead`. */
 typedef struct {
-    const uint8_t *weights;
+    const uint8_t *const *panels, *staged;
+    int panel_count; /* 1 if staged */
     int64_t first_part, parts;
     const activations *const *rows;
     float *sums;
-    const uint8_t *ahead;
+    int64_t ahead;
     int ahead_step;
 } tile;
 
-INLINE void multiply_tile(ws_type type, bool staged, int tokens, const tile *work) {
-    const int vectors = tile_vectors(DOT_SUMS, tokens * planes_of(type));
-    /* A tile's sums stay in registers if there are enough of those; otherwise it works on them in place. */
-    const bool holds = vectors == VECTORS_PER_32 && tokens * vectors * (planes_of(type) + 1) + 6 <= REGISTERS;
-    vf held[DOT_TOKENS][VECTORS_PER_32], (*const stored)[VECTORS_PER_32] = (void *)work->sums;
+INLINE void multiply_tile(ws_type type, bool staged, int tokens, const tile *given) {
+    const tile work = *given;
+    const int vectors = tile_vectors(DOT_SUMS, tokens * planes_of(type)), panel_count = staged ? 1 : work.panel_count;
+    /* A staged tile's sums stay in registers if there are enough of those; otherwise it works on them in place. */
+    const bool holds = staged && tokens * VECTORS_PER_32 * (planes_of(type) + 1) + 6 <= REGISTERS;
+    vf held[DOT_TOKENS][VECTORS_PER_32], (*const stored)[VECTORS_PER_32] = (void *)work.sums;
     const activations *x[DOT_TOKENS];
     UNROLLED (t, tokens) {
-        x[t] = work->rows[t] + work->first_part;
+        x[t] = work.rows[t] + work.first_part;
         UNROLLED (v, holds * vectors) held[t][v] = stored[t][v];
     }
-    const uint8_t *weights = work->weights, *ahead = work->ahead;
-    const int ahead_step = work->ahead_step;
-    for (int64_t at = work->first_part, end = at + work->parts; at < end; at++, ahead += ahead_step) {
-        for (int line = 0; line < ahead_step; line += CACHE_LINE) prefetch(ahead + line);
-        part from = staged ? (part){.codes = weights} : part_of(type, weights, (uint64_t)at);
-        for (int first = 0; first < VECTORS_PER_32; first += vectors)
-            multiply_part(type, staged, tokens, vectors, from, first, x, holds ? held : stored);
-        if (staged) weights += staged_part_bytes(type);
+    for (int64_t nth = 0; nth < work.parts; nth++) {
+        for (int i = 0; i < panel_count; i++) {
+            const uint8_t *ahead = work.panels[i] + work.ahead + nth * work.ahead_step;
+            for (int line = 0; line < work.ahead_step; line += CACHE_LINE) prefetch(ahead + line);
+            part from = staged ? (part){.codes = work.staged + nth * staged_part_bytes(type)}
+                               : part_of(type, work.panels[i], (uint64_t)(work.first_part + nth));
+            for (int first = 0; first < VECTORS_PER_32; first += vectors)
+                multiply_part(type, staged, tokens, vectors, from, first, x, holds ? held : stored + i * tokens);
+        }
         UNROLLED (t, tokens) x[t]++;
     }
     UNROLLED (t, tokens)
@@ -160,7 +163,7 @@ typedef struct {
 // clang-format off
 #define DIRECT(TYPE, TOKENS)                                                   \
     static void direct_##TYPE##_##TOKENS(const tile *work) {                   \
-        if (TOKENS <= DIRECT_TOKENS) multiply_tile(TYPE, false, TOKENS, work); \
+        if (TOKENS <= ONE_PASS_ROWS) multiply_tile(TYPE, false, TOKENS, work); \
     }
 #define DEFINE_KERNELS(TYPE)                                                                     \
     DIRECT(TYPE, 1) DIRECT(TYPE, 2) DIRECT(TYPE, 3) DIRECT(TYPE, 4)                              \
@@ -176,33 +179,50 @@ typedef struct {
 WS_EACH_QUANTIZED_TYPE(DEFINE_KERNELS)
 static const type_kernels kernels_by_type[WS_TYPE_COUNT] = {WS_EACH_QUANTIZED_TYPE(LIST_KERNELS)};
 
-void multiply_quantized(ws_type type, const uint8_t *panel, int64_t width, const activations *const *rows,
-                        int64_t row_count, float *sums) {
-    const type_kernels *kernels = &kernels_by_type[type];
-    const int64_t parts = width / 32;
-    const int part_bytes = WS_PANEL_ROWS * 32 * ws_types[type].block_bytes / ws_types[type].block_values;
-    for (int64_t i = 0; i < row_count * WS_PANEL_ROWS; i += LANES) vf_store(sums + i, (vf){0});
-    if (row_count <= DIRECT_TOKENS) {
-        kernels->direct[row_count - 1](&(tile){panel, 0, parts, rows, sums, panel + PREFETCH_BYTES, part_bytes});
-        return;
-    }
+static int part_bytes_of(ws_type type) {
+    return WS_PANEL_ROWS * 32 * ws_types[type].block_bytes / ws_types[type].block_values;
+}
+
+static void multiply_in_passes(const quantized_product *product, int panel) {
+    const type_kernels *kernels = &kernels_by_type[product->type];
+    const int64_t parts = product->width / 32, rows = product->row_count, part_bytes = part_bytes_of(product->type);
+    const int64_t staged_tiles = rows > 2 * ONE_PASS_ROWS ? rows / DOT_TOKENS : 0;
+    const int64_t tiles = staged_tiles + divide_up(rows - staged_tiles * DOT_TOKENS, ONE_PASS_ROWS);
+    const int64_t runs = divide_up(parts, STAGED_BYTES / staged_part_bytes(product->type)),
+                  run = divide_up(parts, runs);
+    int64_t needed = panel + 1 == product->panel_count ? product->needed_count : 0;
+    const int64_t needed_per_tile = divide_up(needed, runs * tiles);
     _Alignas(CACHE_LINE) uint8_t staged[STAGED_BYTES];
-    int64_t staged_tiles = row_count > 2 * DIRECT_TOKENS ? row_count / DOT_TOKENS : 0;
-    int64_t tiles = staged_tiles + divide_up(row_count - staged_tiles * DOT_TOKENS, DIRECT_TOKENS);
-    int64_t run = divide_up(parts, divide_up(parts, STAGED_BYTES / staged_part_bytes(type)));
     for (int64_t first = 0; first < parts; first += run) {
-        tile work = {.first_part = first, .parts = least(run, parts - first)};
+        tile work = {product->panels + panel, staged, 1, first, .parts = least(run, parts - first)};
         /* Between them, the tiles prefetch the next run at an even pace. */
-        work.ahead = panel + (first + work.parts) * part_bytes;
+        work.ahead = (first + work.parts) * part_bytes;
         work.ahead_step = (int)divide_up(run * part_bytes, tiles * work.parts);
-        if (staged_tiles) kernels->stage(panel, first, work.parts, staged);
-        for (int64_t done = 0, index = 0; done < row_count; index++) {
-            int64_t tokens = index < staged_tiles ? DOT_TOKENS : least(DIRECT_TOKENS, row_count - done);
-            work.weights = index < staged_tiles ? staged : panel;
-            work.rows = rows + done, work.sums = sums + done * WS_PANEL_ROWS;
+        if (staged_tiles) kernels->stage(*work.panels, first, work.parts, staged);
+        for (int64_t done = 0, index = 0; done < rows; index++) {
+            for (int64_t i = 0; i < needed_per_tile && needed; i++) {
+                const uint8_t *floats = (const uint8_t *)product->needed_next[--needed];
+                prefetch(floats), prefetch(floats + CACHE_LINE);
+            }
+            int64_t tokens = index < staged_tiles ? DOT_TOKENS : least(ONE_PASS_ROWS, rows - done);
+            work.rows = product->rows + done, work.sums = product->sums + (panel * rows + done) * WS_PANEL_ROWS;
             (index < staged_tiles ? kernels->staged : kernels->direct[tokens - 1])(&work);
             work.ahead += work.ahead_step * work.parts;
             done += tokens;
         }
     }
+}
+
+void multiply_quantized(const quantized_product *product) {
+    for (int64_t i = 0; i < product->panel_count * product->row_count * WS_PANEL_ROWS; i += LANES)
+        vf_store(product->sums + i, (vf){0});
+    if (product->row_count > ONE_PASS_ROWS) {
+        for (int panel = 0; panel < product->panel_count; panel++) multiply_in_passes(product, panel);
+        return;
+    }
+    tile work = {product->panels, NULL, product->panel_count, 0, product->width / 32, product->rows, product->sums,
+                 /* A block's whole header is read before any of its codes. */
+                 .ahead = PREFETCH_BYTES + WS_PANEL_ROWS * ws_header_bytes(product->type),
+                 .ahead_step = part_bytes_of(product->type)};
+    kernels_by_type[product->type].direct[product->row_count - 1](&work);
 }

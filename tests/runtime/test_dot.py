@@ -127,6 +127,19 @@ def test_a_fused_call_has_the_bits_of_its_parts(runner):
     np.testing.assert_array_equal(second, (products[2] + bias) * factor + residual)
 
 
+@pytest.mark.parametrize("types", [("q4_0", "q4_0"), ("q4_k", "q6_k"), ("f32", "q8_0")])
+@pytest.mark.parametrize("tokens", [1, 4, 30])
+def test_two_matrices_of_one_output_keep_their_order(runner, types, tokens):
+    rng = np.random.default_rng(11)
+    x, matrices = rng.standard_normal((tokens, 256), np.float32), [random_matrix(rng, t, 300, 256) for t in types]
+    found = runner.call(
+        "dot", [x, None, None, MapProgram([(Opcode.SUB, 0, 1)]), *matrices], [(tokens, 300)], [0.0, 2, 0]
+    )
+    np.testing.assert_array_equal(
+        found, dot(runner, x, matrices[0], threads=1) - dot(runner, x, matrices[1], threads=9)
+    )
+
+
 def test_no_rows_is_no_work(runner):
     matrix = random_matrix(np.random.default_rng(8), "q8_0", 5, 32)
     assert dot(runner, np.empty((0, 32), np.float32), matrix).shape == (0, 5)

@@ -3,7 +3,6 @@ import os
 import struct
 import subprocess
 import sys
-import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -122,9 +121,11 @@ def test_contexts_on_many_threads_share_the_pool():
 
 
 def pool_threads():
-    python_threads = {thread.native_id for thread in threading.enumerate()}
-    tasks = (task for task in Path("/proc/self/task").iterdir() if (task / "comm").read_text() == "woodstar\n")
-    return [int(task.name) for task in tasks if int(task.name) not in python_threads]
+    workers = []
+    for task in Path("/proc/self/task").iterdir():
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):  # another test's thread may be ending
+            workers += [int(task.name)] * ((task / "comm").read_text() == "woodstar\n")
+    return workers
 
 
 def test_idle_workers_fall_asleep():

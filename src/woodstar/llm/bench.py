@@ -11,6 +11,7 @@ from woodstar.llm.api import LLM
 from woodstar.progress import Bar
 
 WARM_UP_TOKENS = 64
+RANDOM_TEMPERATURE = 100  # every token is about as likely
 
 
 @dataclass(frozen=True)
@@ -90,8 +91,10 @@ def decode_rate(llm: LLM, tokens: int, *, depth: int = 0, sequences: int = 1) ->
     if prefix:
         llm.generate(prefix, max_tokens=1, temperature=0)
     prompts = [[*prefix, token] for token in _random_tokens(llm, sequences)]
+    # Greedy answers to random tokens fall into the same loops, and would then share more experts than real ones do.
+    temperature = 0 if sequences == 1 else RANDOM_TEMPERATURE
     start = perf_counter()
-    answers = llm.generate_batch(prompts, max_tokens=tokens, temperature=0, ignore_eos=True)
+    answers = llm.generate_batch(prompts, max_tokens=tokens, temperature=temperature, top_k=0, top_p=1, ignore_eos=True)
     seconds = perf_counter() - start
     if any(answer.usage.cached_tokens < depth for answer in answers):
         raise WoodstarError(f"The {depth:,} tokens of depth were read again while timing. Use fewer sequences.")
