@@ -25,9 +25,9 @@ std::vector<int32_t> as_vector(ws_id_list list) { return {list.ids, list.ids + l
 
 struct Image {
     Input<uint8_t> bytes;
-    ws_vocab vocab;
+    ws_image vocab;
 
-    explicit Image(Input<uint8_t> image) : bytes(image) { check(ws_vocab_open(bytes.data(), bytes.size(), &vocab)); }
+    explicit Image(Input<uint8_t> image) : bytes(image) { check(ws_image_open(bytes.data(), bytes.size(), &vocab)); }
 };
 
 struct Stream {
@@ -64,7 +64,7 @@ auto encode(const Image &image, nb::bytes text, bool parse_special, const std::v
         ws_status status;
         {
             Unlocked no_gil;
-            status = ws_vocab_encode(&image.vocab, &request, &count);
+            status = ws_encode(&image.vocab, &request, &count);
         }
         if (status == WS_NO_MEMORY && request.scratch_size < most_scratch) {
             request.scratch_size *= 4;
@@ -89,7 +89,7 @@ nb::str decode(const Image &image, Input<int32_t> ids, bool skip_special) {
 
 std::pair<nb::bytes, bool> key(const Image &image, uint32_t id) {
     if (id >= image.vocab.token_count) throw nb::index_error();
-    ws_bytes found = ws_vocab_string(&image.vocab.keys, id);
+    ws_bytes found = ws_image_string(&image.vocab.keys, id);
     return {nb::bytes(found.bytes, found.size), image.vocab.flags[id] & WS_TOKEN_VERBATIM};
 }
 
@@ -105,7 +105,7 @@ std::vector<int32_t> special_ids(const Image &image) {
 void bind_vocab(nb::module_ &module) {
     module.attr("MAGIC") = nb::bytes(WS_VOCAB_MAGIC);
     module.attr("VERSION") = int(WS_VOCAB_VERSION);
-    module.def("hash_bytes", [](nb::bytes data) { return ws_vocab_hash(data.data(), data.size()); });
+    module.def("hash_bytes", [](nb::bytes data) { return ws_image_hash(data.data(), data.size()); });
 
     nb::class_<Image>(module, "Image")
         .def(nb::init<Input<uint8_t>>())
@@ -116,7 +116,7 @@ void bind_vocab(nb::module_ &module) {
         .def_prop_ro("ends", [](const Image &image) { return as_vector(image.vocab.ends); })
         .def("special_ids", special_ids)
         .def("find", [](const Image &image, nb::bytes token,
-                        bool verbatim) { return ws_vocab_find(&image.vocab, view(token), verbatim); })
+                        bool verbatim) { return ws_image_find(&image.vocab, view(token), verbatim); })
         .def("key", key)
         .def("encode", encode)
         .def("decode", decode);

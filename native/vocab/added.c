@@ -18,14 +18,14 @@ static const ws_trie_node *longest_token(const ws_trie_node *trie, const uint8_t
 }
 
 /* Steps `*at` over the next character if that has the trait. */
-static bool step_forward(const ws_vocab *vocab, const uint8_t **at, const uint8_t *limit, uint16_t trait) {
+static bool step_forward(const ws_image *vocab, const uint8_t **at, const uint8_t *limit, uint16_t trait) {
     const uint8_t *next = *at;
     if (next >= limit || !(ws_point_value(&vocab->traits, ws_next_point(&next, limit)) & trait)) return false;
     *at = next;
     return true;
 }
 
-static bool step_back(const ws_vocab *vocab, const uint8_t **at, const uint8_t *limit, uint16_t trait) {
+static bool step_back(const ws_image *vocab, const uint8_t **at, const uint8_t *limit, uint16_t trait) {
     if (*at <= limit) return false;
     const uint8_t *start = *at - 1;
     while (start > limit && (*start & 0xC0) == 0x80) start--;
@@ -37,7 +37,7 @@ static bool step_back(const ws_vocab *vocab, const uint8_t **at, const uint8_t *
 
 static bool stays_text(const ws_encoder *encoder, const ws_trie_node *token, ws_piece piece, const uint8_t *start,
                        const uint8_t *end) {
-    const ws_vocab *vocab = encoder->vocab;
+    const ws_image *vocab = encoder->vocab;
     if (vocab->flags[token->id] & WS_TOKEN_SPECIAL) {
         if (!encoder->request->parse_special) return true;
         for (const uint8_t **literal = piece.literals->next; literal < piece.literals->end && *literal < end; literal++)
@@ -48,7 +48,7 @@ static bool stays_text(const ws_encoder *encoder, const ws_trie_node *token, ws_
 }
 
 ws_status ws_match_added(ws_encoder *encoder, size_t stage, ws_piece piece) {
-    const ws_vocab *vocab = encoder->vocab;
+    const ws_image *vocab = encoder->vocab;
     const ws_trie_node *trie = (const ws_trie_node *)vocab->stages[stage].data.bytes;
     const uint8_t *done = piece.start;
     /* Later stages need the literals from `done` on, so this search keeps its own place among them. */

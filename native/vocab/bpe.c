@@ -11,13 +11,13 @@ typedef struct {
 } symbol;
 
 typedef struct {
-    const ws_vocab *vocab;
+    const ws_image *vocab;
     symbol *symbols;
     uint64_t *heap; /* rank above position. A merge takes one entry and adds up to two, so 2n is room enough. */
     size_t count, capacity, queued;
 } word;
 
-static uint32_t find_merge(const ws_vocab *vocab, uint32_t left, uint32_t right) {
+static uint32_t find_merge(const ws_image *vocab, uint32_t left, uint32_t right) {
     uint64_t pair = (uint64_t)left << WS_VOCAB_ID_BITS | right;
     size_t slot = ws_home_slot(pair * 0x9E3779B97F4A7C15u, vocab->merge_homes);
     for (; slot < vocab->merge_slot_count && vocab->merge_slots[slot] != UINT64_MAX; slot++)
@@ -84,9 +84,9 @@ static void add_symbol(word *w, int32_t id) {
     if (w->count++ < w->capacity) w->symbols[position] = (symbol){(uint32_t)id, position - 1, position + 1, NONE};
 }
 
-static int32_t find_in_model(const ws_vocab *vocab, const uint8_t *start, const uint8_t *end) {
+static int32_t find_in_model(const ws_image *vocab, const uint8_t *start, const uint8_t *end) {
     ws_bytes key = {start, (size_t)(end - start)};
-    int32_t id = ws_vocab_find(vocab, key, !(vocab->options & WS_VOCAB_BYTE_LEVEL));
+    int32_t id = ws_image_find(vocab, key, !(vocab->options & WS_VOCAB_BYTE_LEVEL));
     return id < 0 || vocab->flags[id] & WS_TOKEN_ADDED_ONLY ? -1 : id;
 }
 
@@ -100,7 +100,7 @@ static bool add_as_bytes(word *w, const uint8_t *start, const uint8_t *end) {
 /* One symbol per byte, or per character. As in the reference, an unknown token waits for the next known character,
  * even past characters that fall back to bytes. */
 static ws_status add_symbols(ws_encoder *encoder, word *w, ws_piece piece) {
-    const ws_vocab *vocab = w->vocab;
+    const ws_image *vocab = w->vocab;
     int32_t waiting = -1;
     for (const uint8_t *at = piece.start; at < piece.end && w->count <= w->capacity;) {
         WS_TRY(ws_worked(encoder, 1));

@@ -39,7 +39,7 @@ ws_status ws_encode_piece(ws_encoder *encoder, size_t stage, ws_piece piece) {
     }
 }
 
-ws_status ws_vocab_encode(const ws_vocab *vocab, const ws_encode_request *request, size_t *count) {
+ws_status ws_encode(const ws_image *vocab, const ws_encode_request *request, size_t *count) {
     ws_bytes text = request->text;
     ws_encoder encoder = {
         .vocab = vocab,

@@ -19,4 +19,4 @@ typedef struct {
 
 /* Sets `count` to the number of ids in the text, and writes as many of them as fit.
  * WS_NO_MEMORY means that the scratch is too small for this text. */
-ws_status ws_vocab_encode(const ws_vocab *vocab, const ws_encode_request *request, size_t *count);
+ws_status ws_encode(const ws_image *vocab, const ws_encode_request *request, size_t *count);

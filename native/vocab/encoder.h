@@ -16,7 +16,7 @@ typedef struct {
 } ws_piece;
 
 typedef struct {
-    const ws_vocab *vocab;
+    const ws_image *vocab;
     const ws_encode_request *request;
     size_t count;
     uint8_t *free, *limit; /* the unused scratch: rewritten text grows from below, and arrays are taken from above */

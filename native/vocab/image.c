@@ -57,7 +57,7 @@ static const void *find_array(const header *image, const char *tag, size_t item_
         if (count_ != (expected)) return damaged(tag); \
     } while (0)
 
-static bool is_id_or_none(const ws_vocab *vocab, int32_t id) { return id >= -1 && id < (int32_t)vocab->token_count; }
+static bool is_id_or_none(const ws_image *vocab, int32_t id) { return id >= -1 && id < (int32_t)vocab->token_count; }
 
 static ws_status check_header(const header *image, size_t size) {
     if ((uintptr_t)image % 8) return ws_fail(WS_INVALID, "A vocabulary image must be aligned to 8 bytes in memory.");
@@ -74,15 +74,15 @@ static ws_status check_header(const header *image, size_t size) {
         return ws_fail(WS_DAMAGED, "The vocabulary image is %s: it has %zu bytes, and should have %u. Copy it again.",
                        size < image->size ? "cut short" : "too long", size, image->size);
     size_t unsummed = offsetof(header, section_count);
-    if (ws_vocab_hash((const uint8_t *)image + unsummed, size - unsummed) != image->checksum)
+    if (ws_image_hash((const uint8_t *)image + unsummed, size - unsummed) != image->checksum)
         return ws_fail(WS_DAMAGED, "The vocabulary image is damaged: its checksum is wrong. Copy it again.");
     return image->section_count <= (size - sizeof *image) / sizeof(section) ? WS_OK : damaged("list");
 }
 
-static ws_status read_settings(const header *image, ws_vocab *vocab) {
+static ws_status read_settings(const header *image, ws_image *vocab) {
     const settings *found;
     READ_EXACTLY(found, 1, "CONF");
-    *vocab = (ws_vocab){.token_count = found->token_count,
+    *vocab = (ws_image){.token_count = found->token_count,
                         .options = found->options,
                         .class_count = found->class_count,
                         .unknown = found->unknown,
@@ -93,14 +93,14 @@ static ws_status read_settings(const header *image, ws_vocab *vocab) {
     return sound ? WS_OK : damaged("CONF");
 }
 
-static ws_status read_ids(const header *image, const ws_vocab *vocab, const char *tag, ws_id_list *list) {
+static ws_status read_ids(const header *image, const ws_image *vocab, const char *tag, ws_id_list *list) {
     READ_ARRAY(list->ids, list->count, tag);
     for (size_t i = 0; i < list->count; i++)
         if ((uint32_t)list->ids[i] >= vocab->token_count) return damaged(tag);
     return WS_OK;
 }
 
-static ws_status read_tokens(const header *image, ws_vocab *vocab) {
+static ws_status read_tokens(const header *image, ws_image *vocab) {
     READ_EXACTLY(vocab->keys.offsets, vocab->token_count + 1, "KOFF");
     READ_ARRAY(vocab->keys.all.bytes, vocab->keys.all.size, "KEYS");
     READ_EXACTLY(vocab->texts.offsets, vocab->token_count + 1, "TOFF");
@@ -135,7 +135,7 @@ static ws_status read_point_map(const header *image, const char *tag, size_t low
     return sound ? WS_OK : damaged(tag);
 }
 
-static ws_status read_nfc(const header *image, ws_vocab *vocab) {
+static ws_status read_nfc(const header *image, ws_image *vocab) {
     WS_TRY(read_point_map(image, "NFCT", 256, &vocab->nfc_traits));
     READ_ARRAY(vocab->decompositions, vocab->decomposition_count, "NFCD");
     READ_ARRAY(vocab->compositions, vocab->composition_count, "NFCC");
@@ -145,7 +145,7 @@ static ws_status read_nfc(const header *image, ws_vocab *vocab) {
     return WS_OK;
 }
 
-static bool trie_is_sound(const ws_vocab *vocab, ws_bytes data) {
+static bool trie_is_sound(const ws_image *vocab, ws_bytes data) {
     const ws_trie_node *nodes = (const ws_trie_node *)data.bytes;
     size_t count = data.size / sizeof *nodes;
     for (size_t i = 0; i < count; i++)
@@ -154,7 +154,7 @@ static bool trie_is_sound(const ws_vocab *vocab, ws_bytes data) {
     return count > 0 && nodes[0].children == 256;
 }
 
-static bool stage_is_sound(const ws_vocab *vocab, const ws_stage *stage) {
+static bool stage_is_sound(const ws_image *vocab, const ws_stage *stage) {
     switch (stage->kind) {
     case WS_STAGE_ADDED: return trie_is_sound(vocab, stage->data);
     case WS_STAGE_NFC: return true;
@@ -168,7 +168,7 @@ static bool stage_is_sound(const ws_vocab *vocab, const ws_stage *stage) {
     }
 }
 
-static ws_status read_stages(const header *image, ws_vocab *vocab) {
+static ws_status read_stages(const header *image, ws_image *vocab) {
     WS_TRY(read_point_map(image, "CHAR", vocab->class_count, &vocab->traits));
     READ_EXACTLY(vocab->byte_traits, 256, "CHRB");
     if (!all_below(vocab->byte_traits, 256, WS_TRAIT_CLASS, vocab->class_count)) return damaged("CHRB");
@@ -187,7 +187,7 @@ static ws_status read_stages(const header *image, ws_vocab *vocab) {
     return WS_OK;
 }
 
-ws_status ws_vocab_open(const void *image, size_t size, ws_vocab *vocab) {
+ws_status ws_image_open(const void *image, size_t size, ws_image *vocab) {
     WS_TRY(check_header(image, size));
     WS_TRY(read_settings(image, vocab));
     WS_TRY(read_tokens(image, vocab));

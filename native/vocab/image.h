@@ -129,18 +129,18 @@ typedef struct {
     const ws_decomposition *decompositions;
     const ws_composition *compositions;
     size_t decomposition_count, composition_count;
-} ws_vocab;
+} ws_image;
 
 /* `image` is aligned to 8 bytes and outlives `vocab`, which owns nothing and needs no closing. */
-ws_status ws_vocab_open(const void *image, size_t size, ws_vocab *vocab);
+ws_status ws_image_open(const void *image, size_t size, ws_image *vocab);
 
-uint64_t ws_vocab_hash(const void *data, size_t size);
+uint64_t ws_image_hash(const void *data, size_t size);
 
 /* The id of the token with this key, or -1. */
-int32_t ws_vocab_find(const ws_vocab *vocab, ws_bytes key, bool verbatim);
+int32_t ws_image_find(const ws_image *vocab, ws_bytes key, bool verbatim);
 
 /* The key or the decoded text of a token. `id` is below the token count. */
-ws_bytes ws_vocab_string(const ws_string_table *table, uint32_t id);
+ws_bytes ws_image_string(const ws_string_table *table, uint32_t id);
 
 static inline size_t ws_home_slot(uint64_t hash, uint32_t homes) { return (size_t)((hash >> 32) * homes >> 32); }
 

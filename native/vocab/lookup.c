@@ -15,7 +15,7 @@ static inline uint64_t word_at(const uint8_t *bytes) {
     return word;
 }
 
-uint64_t ws_vocab_hash(const void *data, size_t size) {
+uint64_t ws_image_hash(const void *data, size_t size) {
     const uint8_t *bytes = data;
     uint64_t hash = size;
     if (size >= 32) {
@@ -35,19 +35,19 @@ uint64_t ws_vocab_hash(const void *data, size_t size) {
     return mix(mix(hash, tail), 0);
 }
 
-ws_bytes ws_vocab_string(const ws_string_table *table, uint32_t id) {
+ws_bytes ws_image_string(const ws_string_table *table, uint32_t id) {
     uint32_t start = table->offsets[id], end = table->offsets[id + 1];
     if (end > table->all.size || start > end || end - start > WS_VOCAB_MAX_TOKEN_BYTES) start = end = 0;
     return (ws_bytes){table->all.bytes + start, end - start};
 }
 
-int32_t ws_vocab_find(const ws_vocab *vocab, ws_bytes key, bool verbatim) {
+int32_t ws_image_find(const ws_image *vocab, ws_bytes key, bool verbatim) {
     if (key.size > WS_VOCAB_MAX_TOKEN_BYTES) return -1;
-    size_t slot = ws_home_slot(ws_vocab_hash(key.bytes, key.size), vocab->token_homes);
+    size_t slot = ws_home_slot(ws_image_hash(key.bytes, key.size), vocab->token_homes);
     for (; slot < vocab->token_slots.count; slot++) {
         uint32_t id = (uint32_t)vocab->token_slots.ids[slot];
         if (id >= vocab->token_count) break;
-        ws_bytes found = ws_vocab_string(&vocab->keys, id);
+        ws_bytes found = ws_image_string(&vocab->keys, id);
         if (found.size == key.size && !memcmp(found.bytes, key.bytes, key.size) &&
             (bool)(vocab->flags[id] & WS_TOKEN_VERBATIM) == verbatim)
             return (int32_t)id;

@@ -12,7 +12,7 @@ enum { COMBINING_CLASS = 0xFF, MOST_PARTS = 4 };
 /* Hangul syllables are a leading consonant, a vowel and perhaps a trailing consonant, numbered in that order. */
 enum { SYLLABLE = 0xAC00, LEAD = 0x1100, VOWEL = 0x1161, TRAIL = 0x11A7, LEADS = 19, VOWELS = 21, TRAILS = 28 };
 
-static unsigned combining_class(const ws_vocab *vocab, uint32_t point) {
+static unsigned combining_class(const ws_image *vocab, uint32_t point) {
     return ws_point_value(&vocab->nfc_traits, point) & COMBINING_CLASS;
 }
 
@@ -27,7 +27,7 @@ static int compare_pairs(const void *key, const void *row) {
 }
 
 /* Hangul syllables stay whole: nothing can come between their parts, so they would only be composed again. */
-static size_t decompose(const ws_vocab *vocab, uint32_t point, uint32_t *out) {
+static size_t decompose(const ws_image *vocab, uint32_t point, uint32_t *out) {
     const ws_decomposition *row =
         bsearch(&point, vocab->decompositions, vocab->decomposition_count, sizeof *row, compare_points);
     size_t count = 0;
@@ -37,7 +37,7 @@ static size_t decompose(const ws_vocab *vocab, uint32_t point, uint32_t *out) {
 }
 
 /* The character that the two make, or 0. */
-static uint32_t compose(const ws_vocab *vocab, uint32_t first, uint32_t second) {
+static uint32_t compose(const ws_image *vocab, uint32_t first, uint32_t second) {
     if (first - LEAD < LEADS && second - VOWEL < VOWELS)
         return SYLLABLE + ((first - LEAD) * VOWELS + second - VOWEL) * TRAILS;
     if (first - SYLLABLE < LEADS * VOWELS * TRAILS && (first - SYLLABLE) % TRAILS == 0 &&
@@ -64,7 +64,7 @@ static ws_status sort_marks(ws_encoder *encoder, const uint32_t *marks, size_t c
 }
 
 /* Composes in place, and returns the new count. */
-static size_t compose_all(const ws_vocab *vocab, uint32_t *points, size_t count) {
+static size_t compose_all(const ws_image *vocab, uint32_t *points, size_t count) {
     uint32_t *starter = NULL;
     size_t kept = 0;
     unsigned last_class = 0;
@@ -93,7 +93,7 @@ static ws_status append_point(ws_encoder *encoder, uint32_t point) {
 }
 
 static ws_status append_cluster(ws_encoder *encoder, const uint8_t *start, const uint8_t *end, size_t characters) {
-    const ws_vocab *vocab = encoder->vocab;
+    const ws_image *vocab = encoder->vocab;
     uint8_t *limit = encoder->limit;
     uint32_t *points = ws_take(encoder, characters, 2 * MOST_PARTS * sizeof *points);
     if (!points) return ws_scratch_is_full();

@@ -4,13 +4,13 @@
  * late is what lets a pattern look ahead. State 0 is dead, state 1 starts, and the last class is the piece's end. */
 #include "vocab/encoder.h"
 
-static inline uint16_t next_class(const ws_vocab *vocab, bool bytes, const uint8_t **at, const uint8_t *end) {
+static inline uint16_t next_class(const ws_image *vocab, bool bytes, const uint8_t **at, const uint8_t *end) {
     uint16_t traits = bytes ? vocab->byte_traits[*(*at)++] : ws_point_value(&vocab->traits, ws_next_point(at, end));
     return traits & WS_TRAIT_CLASS;
 }
 
 /* The end of the match at `start`, or `start` if there is none. `seen` becomes how far the automaton looked. */
-static const uint8_t *match_end(const ws_vocab *vocab, const ws_stage *stage, const uint8_t *start, const uint8_t *end,
+static const uint8_t *match_end(const ws_image *vocab, const ws_stage *stage, const uint8_t *start, const uint8_t *end,
                                 const uint8_t **seen) {
     const uint16_t *moves = (const uint16_t *)stage->data.bytes;
     const uint8_t *at = start, *matched = start;

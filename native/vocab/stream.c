@@ -10,7 +10,7 @@ typedef struct {
 } stop_string;
 
 struct ws_text_stream {
-    const ws_vocab *vocab;
+    const ws_image *vocab;
     bool skip_special, at_start, stopped;
     uint8_t partial[4], partial_size; /* a character that is still arriving */
     uint8_t *text;                    /* what the last call showed, then what it held back */
@@ -39,7 +39,7 @@ static size_t advance(const stop_string *stop, size_t matched, uint8_t byte) {
     return matched + (stop->bytes[matched] == byte);
 }
 
-ws_text_stream *ws_text_stream_start(const ws_vocab *vocab, const ws_stream_options *options, void *memory) {
+ws_text_stream *ws_text_stream_start(const ws_image *vocab, const ws_stream_options *options, void *memory) {
     ws_text_stream *stream = memory;
     *stream = (ws_text_stream){.vocab = vocab,
                                .skip_special = options->skip_special,
@@ -102,8 +102,8 @@ static void add_byte(ws_text_stream *stream, uint8_t byte) {
 }
 
 static void add_token(ws_text_stream *stream, uint32_t id) {
-    const ws_vocab *vocab = stream->vocab;
-    ws_bytes text = ws_vocab_string(&vocab->texts, id);
+    const ws_image *vocab = stream->vocab;
+    ws_bytes text = ws_image_string(&vocab->texts, id);
     if (stream->skip_special && vocab->flags[id] & WS_TOKEN_SPECIAL) {
         for (stop_string *stop = stream->stops; stop < stream->stops + stream->stop_count; stop++) {
             if (stop->size != text.size || memcmp(stop->bytes, text.bytes, text.size)) continue;

@@ -16,7 +16,7 @@ typedef struct ws_text_stream ws_text_stream;
 size_t ws_text_stream_size(const ws_stream_options *options);
 
 /* Makes a stream in `memory`, which has ws_text_stream_size bytes and is aligned to 8. */
-ws_text_stream *ws_text_stream_start(const ws_vocab *vocab, const ws_stream_options *options, void *memory);
+ws_text_stream *ws_text_stream_start(const ws_image *vocab, const ws_stream_options *options, void *memory);
 
 /* Both return the text that may now be shown, which lasts until the next call. An id beyond the vocabulary has no
  * text. Each ill-formed sequence of bytes becomes one U+FFFD, as Unicode recommends. */
