@@ -1,0 +1,155 @@
+"""Parses a protobuf file while leaving its large tensors where they lie.
+
+The protobuf library copies every field that it parses. So the wire format is scanned first, and each large payload is
+cut out and replaced by a note of its place in the file. The scan enters only messages large enough to hold one.
+"""
+
+import mmap
+import struct
+from collections.abc import Collection, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple, TypeAlias, TypeVar
+
+from google.protobuf.message import DecodeError, Message
+from google.protobuf.unknown_fields import UnknownFieldSet
+
+from woodstar.errors import WoodstarError
+from woodstar.formats.source_file import SourceFile, damaged, foreign
+
+# A payload of more bytes than this stays in the file.
+LARGE_BYTES = 1024
+# The protobuf library's own limit.
+MAX_DEPTH = 100
+
+VARINT, FIXED64, DELIMITED, FIXED32 = 0, 1, 2, 5
+
+# The highest field number, which no schema here uses.
+_NOTE_FIELD = 2**29 - 1
+_NOTE = struct.Struct("<QQI")
+
+Buffer: TypeAlias = bytes | mmap.mmap
+M = TypeVar("M", bound=Message)
+
+
+class Payload(NamedTuple):
+    """Where the field with this name lies in the file. It is not aligned."""
+
+    offset: int
+    size: int
+    field: str
+
+
+class Field(NamedTuple):
+    """The tag is at `start`, and the value, after any length, runs from `value` to `end`."""
+
+    number: int
+    wire_type: int
+    start: int
+    value: int
+    end: int
+
+
+def read_message(path: Path, message_type: type[M], *, payloads: Collection[str], kind: str) -> M:
+    """Parse a file, apart from the large values of `payloads`, which `payload_of` locates.
+
+    A payload is the full name of a field of bytes or of packed fixed-width numbers, such as
+    "onnx.TensorProto.raw_data". `kind` names the format in errors.
+    """
+    file = SourceFile(path)
+    start = file.read(0, min(file.size, 16)).tobytes()
+    if not start or start.startswith(b"version https://"):
+        raise foreign(file, kind)
+    try:
+        with path.open("rb") as stream, mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as data:
+            return message_type.FromString(_without_payloads(data, 0, len(data), message_type.DESCRIPTOR, payloads))
+    except DecodeError as error:
+        raise damaged(path, f"it is cut short, or is no {kind} file ({error})") from None
+    except OSError as error:
+        raise WoodstarError(f"Cannot read {path}: {error.strerror}. Check the path and its permissions.") from None
+
+
+def payload_of(message: Message) -> Payload | None:
+    """The payload that `read_message` left out of this message, if any.
+
+    A file can forge the note, so compare the size with what the tensor needs and with the file's own.
+    """
+    unknown = UnknownFieldSet(message)
+    for field in (unknown[index] for index in range(len(unknown))):
+        if field.field_number == _NOTE_FIELD and field.wire_type == DELIMITED and len(field.data) == _NOTE.size:
+            offset, size, number = _NOTE.unpack(field.data)
+            if declared := message.DESCRIPTOR.fields_by_number.get(number):
+                return Payload(offset, size, declared.name)
+    return None
+
+
+def read_varint(data: Buffer, at: int, end: int) -> tuple[int, int]:
+    """The number at `at`, and where it ends."""
+    value = 0
+    for shift in range(0, 70, 7):
+        if at >= end:
+            break
+        byte = data[at]
+        at += 1
+        value |= (byte & 0x7F) << shift
+        if byte < 0x80:
+            return value & (2**64 - 1), at
+    raise DecodeError(f"a number does not end at byte {at:,}")
+
+
+def fields(data: Buffer, at: int, end: int) -> Iterator[Field]:
+    """The fields of the message between `at` and `end`."""
+    while at < end:
+        tag, value = read_varint(data, at, end)
+        wire_type = tag & 7
+        if wire_type == DELIMITED:
+            size, value = read_varint(data, value, end)
+            stop = value + size
+        elif wire_type == VARINT:
+            stop = read_varint(data, value, end)[1]
+        else:
+            stop = value + (8 if wire_type == FIXED64 else 4)
+        if wire_type not in (VARINT, FIXED64, DELIMITED, FIXED32) or not 0 < tag >> 3 <= _NOTE_FIELD:
+            raise DecodeError(f"no field starts at byte {at:,}")
+        if stop > end:
+            raise DecodeError(f"a field runs to byte {stop:,} of {end:,}")
+        yield Field(tag >> 3, wire_type, at, value, stop)
+        at = stop
+
+
+def _without_payloads(
+    data: Buffer, start: int, end: int, descriptor: Any, payloads: Collection[str], depth: int = 0
+) -> bytes:
+    if depth > MAX_DEPTH:
+        raise DecodeError(f"messages nest more than {MAX_DEPTH} deep")
+    declared = descriptor.fields_by_number
+    found = list(fields(data, start, end))
+    # A payload in several pieces has no one place, so it is left to the library.
+    whole = sum(field.number in declared and declared[field.number].full_name in payloads for field in found) == 1
+    pieces: list[bytes] = []
+    copied = start
+    for field in found:
+        size = field.end - field.value
+        if size <= LARGE_BYTES or field.number not in declared:
+            continue
+        if whole and declared[field.number].full_name in payloads:
+            replacement = _delimited(_NOTE_FIELD, _NOTE.pack(field.value, size, field.number))
+        elif inner := declared[field.number].message_type:
+            lean = _without_payloads(data, field.value, field.end, inner, payloads, depth + 1)
+            replacement = _delimited(field.number, lean)
+        else:
+            continue
+        pieces += data[copied : field.start], replacement
+        copied = field.end
+    return b"".join([*pieces, data[copied:end]])
+
+
+def _delimited(number: int, value: bytes) -> bytes:
+    return _varint(number << 3 | DELIMITED) + _varint(len(value)) + value
+
+
+def _varint(value: int) -> bytes:
+    encoded = bytearray()
+    while value >= 0x80:
+        encoded.append(value & 0x7F | 0x80)
+        value >>= 7
+    return bytes([*encoded, value])
