@@ -10,13 +10,14 @@ from woodstar.formats.gguf import split_parts
 from woodstar.formats.safetensors import weight_files
 from woodstar.store import hub_cache
 from woodstar.store.hub_name import HubName
+from woodstar.store.ranking_names import models_near, ranking_files, ranking_format, ranking_root
 
 _MODEL_FILE_ENDINGS = (".safetensors", ".json", ".jinja", ".model")
 
 
 @dataclass(frozen=True)
 class Source:
-    """`path` is a GGUF file or a folder, and `files` are all that a model loaded from it depends on.
+    """`path` is a file or a folder, and `files` are all that a model loaded from it depends on.
 
     `name` is the hub name, or else the absolute path.
     """
@@ -38,6 +39,8 @@ def resolve(model: str | os.PathLike[str], *, weights: bool = True) -> Source:
     try:
         if weights and path.suffix in _MODEL_FILE_ENDINGS and path.is_file():
             raise WoodstarError(f"{path} is only a part of a model. Give its Hugging Face folder, {path.parent}.")
+        if is_ranking_model(text):
+            raise WoodstarError(f"{path} is a ranking model. Run it with `woodstar predict`, or woodstar.Program.")
         if path.exists():
             return _source(str(path), path)
         name = HubName.parse(model) if isinstance(model, str) else None
@@ -52,6 +55,32 @@ def resolve(model: str | os.PathLike[str], *, weights: bool = True) -> Source:
 
             found = download(name, weights=weights, hint=_suggestion(path))
         return _source(str(name), found)
+    except OSError as error:
+        raise WoodstarError(f"{error.filename or text} can't be read: {error.strerror or error}.") from error
+
+
+def is_ranking_model(model: str | os.PathLike[str]) -> bool:
+    path = local_path(os.fspath(model))
+    try:
+        # Some Hugging Face folders also hold an export.
+        return bool(os.fspath(model) and ranking_format(path)) and not (path / "config.json").exists()
+    except OSError:
+        return False
+
+
+def resolve_ranking(model: str | os.PathLike[str]) -> Source:
+    """Find an ONNX file, a SavedModel folder or a frozen GraphDef."""
+    text = os.fspath(model)
+    path = local_path(text)
+    expected = "A ranking model is an .onnx file, a SavedModel folder, or a frozen GraphDef in a .pb or .pbtxt file."
+    try:
+        if not text or not path.exists():
+            raise WoodstarError(f"{text or 'A model with no name'} does not exist.{_suggestion(path)} {expected}")
+        if ranking_format(path):
+            root = ranking_root(path)
+            return Source(str(root), root, ranking_files(root))
+        hint = "".join(f" Did you mean {near}?" for near in models_near(path)[:1]) if path.is_dir() else ""
+        raise WoodstarError(f"{path} is not a ranking model.{hint} {expected}")
     except OSError as error:
         raise WoodstarError(f"{error.filename or text} can't be read: {error.strerror or error}.") from error
 

@@ -1,0 +1,48 @@
+"""A tensor that lies in a model's file, and is used from there."""
+
+import mmap
+import os
+from dataclasses import dataclass
+from math import prod
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from woodstar.errors import WoodstarError
+from woodstar.formats.blocks import Bytes
+
+
+@dataclass(frozen=True)
+class Extent:
+    """Little-endian, row-major values from `offset` on, at any alignment. `dtype` is a NumPy name."""
+
+    path: Path
+    offset: int
+    dtype: str
+    shape: tuple[int, ...]
+
+    @property
+    def nbytes(self) -> int:
+        return prod(self.shape) * np.dtype(self.dtype).itemsize
+
+    def read(self) -> NDArray[Any]:
+        """Mapped and read-only, so only the pages that are touched are read."""
+        return self.bytes_in(map_whole(self.path)).view(self.dtype).reshape(self.shape)
+
+    def bytes_in(self, file: Bytes) -> Bytes:
+        end = self.offset + self.nbytes
+        if end > file.size:
+            raise WoodstarError(f"{self.path} is cut short: {file.size:,} of {end:,} bytes. Copy or export it again.")
+        return file[self.offset : end]
+
+
+def map_whole(path: Path) -> Bytes:
+    try:
+        with path.open("rb") as file:
+            if os.fstat(file.fileno()).st_size == 0:  # which mmap refuses
+                return np.empty(0, np.uint8)
+            return np.frombuffer(mmap.mmap(file.fileno(), 0, mmap.MAP_SHARED, mmap.PROT_READ), np.uint8)
+    except OSError as error:
+        raise WoodstarError(f"Cannot read {path}: {error.strerror}. Check the path and its permissions.") from None

@@ -1,0 +1,49 @@
+"""What a ranking model takes and gives, as its caller sees it."""
+
+from dataclasses import dataclass
+from typing import Any
+
+DEFAULT_SIGNATURE = "serving_default"
+
+
+@dataclass(frozen=True)
+class TensorSpec:
+    """`dtype` is a NumPy name, or "string". A size is a number, a name that is equal wherever it appears, or None.
+
+    `default` is the whole value of an input that may be left out, as nested lists. `fill` is the value that stands for
+    one missing element, such as a blank cell.
+    """
+
+    name: str
+    dtype: str
+    shape: tuple[int | str | None, ...]
+    default: Any = None
+    fill: Any = None
+
+    def show_shape(self) -> str:
+        return f"[{', '.join('?' if size is None else str(size) for size in self.shape)}]"
+
+
+@dataclass(frozen=True)
+class Bag:
+    """A feature that has a list for each row, and the names of the inputs that carry it.
+
+    `values` holds all rows' items. A sparse tensor adds `indices` [items, 2] and `shape` [2]. A ragged one adds
+    `splits` [rows + 1], `offsets` [rows] or `lengths` [rows].
+    """
+
+    name: str
+    values: str
+    indices: str | None = None
+    shape: str | None = None
+    splits: str | None = None
+    offsets: str | None = None
+    lengths: str | None = None
+
+
+@dataclass(frozen=True)
+class Signature:
+    name: str
+    inputs: tuple[TensorSpec, ...]
+    outputs: tuple[TensorSpec, ...]
+    bags: tuple[Bag, ...] = ()
