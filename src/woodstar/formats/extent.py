@@ -32,10 +32,12 @@ class Extent:
         return self.bytes_in(map_whole(self.path)).view(self.dtype).reshape(self.shape)
 
     def bytes_in(self, file: Bytes) -> Bytes:
-        end = self.offset + self.nbytes
-        if end > file.size:
-            raise WoodstarError(f"{self.path} is cut short: {file.size:,} of {end:,} bytes. Copy or export it again.")
-        return file[self.offset : end]
+        self.require_within(file.size)
+        return file[self.offset : self.offset + self.nbytes]
+
+    def require_within(self, file_size: int) -> None:
+        if (end := self.offset + self.nbytes) > file_size:
+            raise WoodstarError(f"{self.path} is cut short: {file_size:,} of {end:,} bytes. Copy or export it again.")
 
 
 def map_whole(path: Path) -> Bytes:

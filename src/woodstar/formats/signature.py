@@ -29,7 +29,7 @@ class Bag:
     """A feature that has a list for each row, and the names of the inputs that carry it.
 
     `values` holds all rows' items. A sparse tensor adds `indices` [items, 2] and `shape` [2]. A ragged one adds
-    `splits` [rows + 1], `offsets` [rows] or `lengths` [rows].
+    `splits` [rows + 1], `offsets` [rows] or `lengths` [rows]. `weights` has a number for each item.
     """
 
     name: str
@@ -39,6 +39,7 @@ class Bag:
     splits: str | None = None
     offsets: str | None = None
     lengths: str | None = None
+    weights: str | None = None
 
 
 @dataclass(frozen=True)
