@@ -17,7 +17,7 @@ from woodstar.compiler.ir.dots import Dot, GroupedDot
 from woodstar.compiler.ir.op import Op, Yield
 from woodstar.compiler.ir.scalar import Formula
 from woodstar.compiler.ir.sizes import resolve, symbol
-from woodstar.compiler.ir.types import CacheLayout, CacheType, OffsetsType, TensorType, float_shape, shape_of
+from woodstar.compiler.ir.types import CacheLayout, CacheType, OffsetsType, TensorType, element_of, float_shape, shape_of
 from woodstar.errors import WoodstarError
 from woodstar.families.builder import Builder, Function, RopePairs, Value
 from woodstar.families.tensors import require_tensor
@@ -82,7 +82,12 @@ class _StepBuilder:
 
     def map(self, function: str, *operands: Value | float) -> _Value:
         leaves = (x.ssa if isinstance(x, _Value) else cast(float, x) for x in operands)
-        return self._add(Map.of(Formula.call(function, *leaves)))
+        return self._add(Map.of(Formula.call(function, *map(self._as_float, leaves))))
+
+    def _as_float(self, x: SSAValue | float) -> SSAValue | float:
+        if isinstance(x, SSAValue) and element_of(x) != "f32":
+            return self._add(Map.of(Formula.call("to_f32", x))).ssa
+        return x
 
     def weight(self, name: str, *shape: int) -> Value:
         tensor = require_tensor(self._checkpoint.path, self._checkpoint.tensors, name, shape)
@@ -91,7 +96,7 @@ class _StepBuilder:
         return self._weights[name]
 
     def constant(self, values: NDArray[np.float32]) -> Value:
-        return self._add(Constant(value=values))
+        return self._add(Constant(value=values.astype(np.float32)))
 
     def lookup(self, table: Value, ids: Value) -> Value:
         return self._add(Gather(_ssa(table), _ssa(ids)))

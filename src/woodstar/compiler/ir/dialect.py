@@ -5,7 +5,7 @@ from xdsl.dialects.builtin import Builtin, ModuleOp
 from xdsl.ir import Dialect
 from xdsl.parser import Parser
 
-from woodstar.compiler.ir import composites, core, dots, scalar, types
+from woodstar.compiler.ir import checks, composites, control, core, dots, ordering, scalar, settings, sparse, types, views
 from woodstar.compiler.ir.op import Yield
 
 WS = Dialect(
@@ -14,10 +14,19 @@ WS = Dialect(
         *(core.Entry, Yield, scalar.Literal),
         *scalar.SCALAR_OPS.values(),
         *(core.Weight, core.Constant, core.Map, core.Reduce, core.TopK, core.Gather, core.Reshape),
-        *(dots.Dot, dots.GroupedDot, dots.FusedDot),
+        *(views.Slice, views.Transpose, views.Broadcast, views.Concat, views.Bitcast, views.Iota),
+        *(ordering.Scan, ordering.Argsort, ordering.Search),
+        *(sparse.Scatter, sparse.Segment, sparse.Unique, sparse.Nonzero),
+        *(sparse.FillEmptyRows, sparse.Partition, sparse.Stitch),
+        *(checks.Sizes, checks.ReadSize, checks.NameSize, checks.Check, checks.Require),
+        *(control.If, control.Loop),
+        *(dots.Dot, dots.GroupedDot, dots.FusedDot, dots.MatMul),
         *(composites.RmsNorm, composites.Softmax, composites.WeightedSum, composites.Rope, composites.Attention),
     ],
-    [types.TensorType, types.CacheType, types.OffsetsType],
+    [
+        *(types.TensorType, types.StringType, types.CacheType, types.OffsetsType),
+        *(settings.SizeAttr, settings.TextAttr, settings.ArrayAttr),
+    ],
 )
 
 

@@ -13,7 +13,7 @@ from woodstar.compiler.ir.core import broadcast, check_indices
 from woodstar.compiler.ir.op import Array, Environment, Op, Setting
 from woodstar.compiler.ir.scalar import Formula, Product
 from woodstar.compiler.ir.sizes import Shape
-from woodstar.compiler.ir.types import TensorType, float_shape, index_shape, require, shape_of
+from woodstar.compiler.ir.types import NUMBERS, TensorType, element_of, float_shape, index_shape, require, shape_of
 
 
 class Norm(NamedTuple):
@@ -34,6 +34,7 @@ class DotInput(NamedTuple):
         if self.chosen is None:
             return (*x[:-1], matrices[0])
         chosen = index_shape(self.chosen, 2)
+        require(element_of(self.chosen) == "i32", "choices are i32")
         require(x[:-1] in (chosen[:1], chosen), "the input has a row for each token, or for each choice")
         return (*chosen, matrices[1])
 
@@ -53,6 +54,7 @@ class DotCall:
             shapes = {self.input.product_shape(matrix) for matrix in output.matrices}
             require(len(shapes) == 1, "an output has one or more products, all of one shape")
             shape = shapes.pop()
+            require(set(output.elements) == {"f32"}, "an output's formula is in f32")
             require(broadcast([shape, *map(shape_of, output.arguments)]) == shape, "an argument outgrows the product")
             types.append(TensorType.of(shape))
         return types
@@ -162,3 +164,21 @@ class FusedDot(DotOp):
             own = list(islice(operands, width))
             outputs.append(Formula.read([*map(Product, own[:count]), *own[count:]], region))
         return DotCall(DotInput(x, norm, chosen), tuple(outputs))
+
+
+class MatMul(Op):
+    """a [..., m, k], b [..., k, n] or [k, n] -> [..., m, n]. Unlike a dot, it takes any numbers, and computed matrices."""
+
+    name = "ws.matmul"
+    arity = (2,)
+
+    def infer(self) -> Sequence[Attribute]:
+        a, b = map(shape_of, self.operands)
+        element, other = map(element_of, self.operands)
+        require(element == other and element in NUMBERS, "it multiplies numbers of one type")
+        require(min(len(a), len(b)) >= 2 and b[:-2] in ((), a[:-2]), "it takes matrices, or equal stacks of them")
+        require(a[-1] == b[-2], f"{a[-1]} columns meet {b[-2]} rows")
+        return [TensorType.of((*a[:-1], b[-1]), element)]
+
+    def evaluate(self, environment: Environment, *operands: Any) -> Sequence[Array]:
+        return [operands[0] @ operands[1]]

@@ -5,13 +5,13 @@ from itertools import accumulate
 from typing import Any
 
 import numpy as np
-from xdsl.ir import SSAValue
 
 from woodstar.compiler.ir.composites import History
 from woodstar.compiler.ir.core import Entry
-from woodstar.compiler.ir.op import Array, Environment, Op
-from woodstar.compiler.ir.sizes import resolve, symbol_name
-from woodstar.compiler.ir.types import CacheType, TensorType, shape_of
+from woodstar.compiler.ir.interpreter import evaluate_block
+from woodstar.compiler.ir.op import Array, Environment
+from woodstar.compiler.ir.sizes import symbol_name
+from woodstar.compiler.ir.types import CacheType, as_bytes, element_of, shape_of
 from woodstar.formats.blocks import dequantize
 from woodstar.formats.checkpoint import Checkpoint
 
@@ -21,40 +21,16 @@ Float = type[np.floating[Any]]
 def evaluate(
     entry: Entry, arguments: Sequence[Any], read_weight: Callable[[str], Array], dtype: Float = np.float32
 ) -> list[Any]:
-    """The entry's results, computed in `dtype`. An argument's size that is a bare symbol binds it."""
-    values: dict[SSAValue, Any] = dict(zip(entry.block.args, arguments, strict=True))
-    symbols: dict[str, int] = {}
-    for argument in entry.block.args:
-        if isinstance(argument.type, TensorType):
-            values[argument] = np.asarray(values[argument], np.int32 if argument.type.element == "i32" else dtype)
-            for size, actual in zip(argument.type.shape, values[argument].shape, strict=True):
-                if name := symbol_name(size):
-                    symbols.setdefault(name, actual)
-    environment = Environment(dtype, symbols, read_weight)
-    _check_shapes(entry.block.args, values, environment)
-
-    last_user = {operand: op for op in entry.block.ops for operand in op.operands}
-    for op in entry.ops:
-        values.update(zip(op.results, evaluate_op(op, environment, [values[x] for x in op.operands]), strict=True))
-        _check_shapes(op.results, values, environment)
-        # A real model's weights, dequantized, would not all fit in memory.
-        for operand in {x for x in op.operands if last_user[x] is op}:
-            del values[operand]
-    return [values[value] for value in entry.returned]
-
-
-def evaluate_op(op: Op, environment: Environment, operands: Sequence[Any]) -> Sequence[Any]:
-    # Overflow and division by zero have their IEEE results, as in the kernels.
-    with np.errstate(all="ignore"):
-        return op.evaluate(environment, *operands)
-
-
-def _check_shapes(checked: Sequence[SSAValue], values: dict[SSAValue, Any], environment: Environment) -> None:
-    for value in checked:
-        if isinstance(value.type, TensorType):
-            expected = tuple(resolve(size, environment.symbols) for size in shape_of(value))
-            if values[value].shape != expected:
-                raise ValueError(f"a {value.type} has the shape {values[value].shape}, not {expected}")
+    """The entry's results, with `dtype` for f32. An argument's size that is a bare symbol binds it."""
+    environment, given = Environment(dtype, {}, read_weight), list(arguments)
+    for index, argument in enumerate(entry.block.args[: len(entry.inputs)]):
+        given[index] = np.asarray(given[index], environment.numpy(element_of(argument)))
+        if element_of(argument) == "string":
+            given[index] = as_bytes(given[index])
+        for size, actual in zip(shape_of(argument), given[index].shape, strict=True):
+            if name := symbol_name(size):
+                environment.symbols.setdefault(name, actual)
+    return evaluate_block(entry.block, environment, given)
 
 
 def weight_reader(checkpoint: Checkpoint) -> Callable[[str], Array]:

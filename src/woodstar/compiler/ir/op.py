@@ -1,61 +1,76 @@
 """What all ops share. A new op is a subclass with a name, its settings, `infer` and `evaluate`."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, ClassVar, Generic, Self, TypeAlias, TypeVar
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
-from xdsl.dialects import builtin
+from xdsl.dialects.builtin import ArrayAttr
 from xdsl.ir import Attribute, Operation, OpResult, Region, SSAValue, SSAValues
 from xdsl.irdl import traits_def
 from xdsl.parser import Parser
 from xdsl.printer import Printer
-from xdsl.traits import IsolatedFromAbove, IsTerminator, Pure
+from xdsl.traits import IsTerminator
 from xdsl.utils.exceptions import VerifyException
 
-from woodstar.compiler.ir.types import require
+from woodstar.compiler.ir.settings import Setting as Setting
+from woodstar.compiler.ir.settings import SizeAttr, from_attribute, to_attribute
+from woodstar.compiler.ir.sizes import Shape, Size, resolve, symbol, symbols_in
+from woodstar.compiler.ir.types import Array as Array
+from woodstar.compiler.ir.types import TensorType, require, tensor_type
+from woodstar.errors import WoodstarError
+from woodstar.runtime.plan import DTYPES
 
-Array: TypeAlias = NDArray[Any]
 T = TypeVar("T")
+
+
+def _no_weights(name: str) -> Array:
+    raise AssertionError(f"nothing may read the weight {name} here")
 
 
 @dataclass(frozen=True)
 class Environment:
     """What an op's meaning may depend on besides its operands. `dtype` stands in for f32."""
 
-    dtype: type[np.floating[Any]]
-    symbols: Mapping[str, int]
-    read_weight: Callable[[str], Array]
+    dtype: type[np.floating[Any]] = np.float32
+    symbols: dict[str, int] = field(default_factory=dict)
+    read_weight: Callable[[str], Array] = _no_weights
+    values: dict[SSAValue, Any] = field(default_factory=dict)  # which the regions of `if` and `loop` may read
 
+    def size(self, size: Size) -> int:
+        try:
+            return resolve(size, self.symbols)
+        except ZeroDivisionError:
+            raise WoodstarError("A size is divided by zero.") from None
 
-class Setting(Generic[T]):
-    """Declares an op's property, and reads it as a Python value: an int, float, str, array or tuple."""
+    def shape(self, shape: Shape) -> tuple[int, ...]:
+        sizes = tuple(map(self.size, shape))
+        if any(size < 0 for size in sizes):
+            raise WoodstarError("A tensor's size is negative.")
+        return sizes
 
-    def __set_name__(self, owner: type, name: str) -> None:
-        self.name = name
-
-    def __get__(self, op: Operation, owner: type) -> T:
-        if op is None:
-            return self
-        require(self.name in op.properties, f"it needs the setting {self.name}")
-        value: T = _from_attribute(op.properties[self.name])
-        return value
+    def numpy(self, element: str) -> np.dtype[Any]:
+        return np.dtype(self.dtype) if element == "f32" else DTYPES[element]
 
 
 class Op(Operation):
     """Written `ws.name(operands) {settings} (regions) : types`. An op is verified as it is made."""
 
-    traits = traits_def(Pure(), IsolatedFromAbove())
+    traits = traits_def()
 
     # How many operands it may have, or None for any number.
     arity: ClassVar[tuple[int, ...] | None] = None
+    # An op that can fail a run on purpose stays, even if nothing uses its results.
+    checks: ClassVar[bool] = False
+
+    # The symbols that it gives values to.
+    binds = Setting[tuple[str, ...]](())
 
     def __init__(
         self, *operands: SSAValue, types: Sequence[Attribute] = (), regions: Sequence[Region] = (), **settings: Any
     ) -> None:
         """`types` is needed only where the results' types don't follow from the rest."""
-        properties = {name: _to_attribute(value) for name, value in settings.items()}
+        properties = {name: to_attribute(value) for name, value in settings.items()}
         super().__init__(operands=operands, result_types=types, properties=properties, regions=regions)
         inferred = self._checked_types()
         if not types:
@@ -87,6 +102,29 @@ class Op(Operation):
     def result(self) -> SSAValue:
         return self.results[0]
 
+    @property
+    def declared_type(self) -> TensorType:
+        require(len(self.results) == 1, "its type must be given")
+        return tensor_type(self.result)
+
+    @property
+    def bound(self) -> Shape:
+        return tuple(map(symbol, self.binds))
+
+    @property
+    def symbols(self) -> frozenset[str]:
+        """Those in its settings and its results' types: like operands, they must be made before it."""
+        sizes = [size for x in self.results if isinstance(x.type, TensorType) for size in x.type.shape]
+        for attribute in self.properties.values():
+            items = attribute.data if isinstance(attribute, ArrayAttr) else (attribute,)
+            sizes += (item.data for item in items if isinstance(item, SizeAttr))
+        return symbols_in(sizes)
+
+    @property
+    def suspects(self) -> Sequence[SSAValue]:
+        """The operands whose values can make it fail. A failure names the inputs that they derive from."""
+        return self.operands
+
     def verify_(self) -> None:
         require(len(self._checked_types()) == len(self.results), f"{self.name} lacks its results")
 
@@ -113,7 +151,7 @@ class Op(Operation):
     @classmethod
     def parse(cls, parser: Parser) -> Self:
         operands = parser.parse_comma_separated_list(parser.Delimiter.PAREN, lambda: _parse_operand(parser))
-        settings = {name: _from_attribute(value) for name, value in parser.parse_optional_attr_dict().items()}
+        settings = {name: from_attribute(value) for name, value in parser.parse_optional_attr_dict().items()}
         regions = parser.parse_region_list()
         types = []
         if parser.parse_optional_punctuation(":"):
@@ -136,11 +174,6 @@ def producer(value: SSAValue, kind: type[T]) -> T | None:
     return value.owner if isinstance(value.owner, kind) else None
 
 
-def to_f32(value: float) -> float:
-    with np.errstate(over="ignore"):
-        return float(np.float32(value))
-
-
 def _parse_operand(parser: Parser) -> SSAValue:
     """An op is verified as it is parsed, so its operands must be defined already."""
     operand = parser.parse_unresolved_operand()
@@ -150,34 +183,3 @@ def _parse_operand(parser: Parser) -> SSAValue:
     return defined[operand.index]
 
 
-def _to_attribute(value: Any) -> Attribute:
-    match value:
-        case Attribute():
-            return value
-        case str():
-            return builtin.StringAttr(value)
-        case int():
-            return builtin.IntegerAttr(value, builtin.i64)
-        case float():
-            return builtin.FloatAttr(to_f32(value), builtin.f32)
-        case tuple():
-            return builtin.ArrayAttr(_to_attribute(item) for item in value)
-        case np.ndarray():
-            element, dtype = (builtin.i32, "<i4") if value.dtype.kind == "i" else (builtin.f32, "<f4")
-            data = builtin.BytesAttr(value.astype(dtype).tobytes())
-            return builtin.DenseIntOrFPElementsAttr(builtin.TensorType(element, value.shape), data)
-    raise TypeError(f"{value!r} can't be an op's setting")
-
-
-def _from_attribute(attribute: Attribute) -> Any:
-    match attribute:
-        case builtin.StringAttr():
-            return attribute.data
-        case builtin.IntegerAttr() | builtin.FloatAttr():
-            return attribute.value.data
-        case builtin.ArrayAttr():
-            return tuple(_from_attribute(item) for item in attribute.data)
-        case builtin.DenseIntOrFPElementsAttr() if attribute.get_element_type() in (builtin.i32, builtin.f32):
-            dtype = "<i4" if attribute.get_element_type() == builtin.i32 else "<f4"
-            return np.frombuffer(attribute.data.data, dtype).reshape(attribute.get_shape())
-    raise VerifyException(f"{attribute} can't be an op's setting")

@@ -9,7 +9,7 @@ from woodstar.compiler.ir.composites import Attention, RmsNorm, Rope, Softmax, W
 from woodstar.compiler.ir.core import Gather, Map, Reduce, TopK, Weight
 from woodstar.compiler.ir.dots import DotOp
 from woodstar.compiler.ir.op import Op, producer
-from woodstar.compiler.ir.scalar import Formula
+from woodstar.compiler.ir.scalar import Formula, Number
 from woodstar.compiler.ir.sizes import product
 from woodstar.compiler.ir.types import shape_of
 from woodstar.compiler.lowering.buffers import Buffers
@@ -37,10 +37,16 @@ def _views(buffers: Buffers, values: Iterable[SSAValue]) -> tuple[Operand, ...]:
 
 
 def _program(buffers: Buffers, formula: Formula) -> Operand:
-    instructions: list[tuple[Opcode, *tuple[float, ...]]] = [
-        (Opcode[step[0].upper()], *step[1]) if isinstance(step, tuple) else (Opcode.CONSTANT, step)
-        for step in formula.steps
-    ]
+    instructions: list[tuple[Opcode, *tuple[float, ...]]] = []
+    for step in formula.steps:
+        if isinstance(step, Number):
+            raise LoweringError("the map kernel computes in f32")
+        if not isinstance(step, tuple):
+            instructions.append((Opcode.CONSTANT, step))
+        elif step[0] == "to_f32":  # The kernel converts as it loads.
+            instructions.append((Opcode.MAX, *step[1] * 2))
+        else:
+            instructions.append((Opcode[step[0].upper()], *step[1]))
     return buffers.program(encode_program(instructions), len(instructions))
 
 
@@ -61,7 +67,7 @@ def _map(op: Map, buffers: Buffers) -> Call:
     if axes is None or not map_fits(formula, shape):
         raise LoweringError(f"this map is too long, or broadcasts in a way that the kernel can't: {op}")
     inputs = _program(buffers, formula), *_matrices(buffers, op.operands, axes)
-    label = "map " + ",".join(dict.fromkeys(formula.functions))
+    label = "map " + ",".join(dict.fromkeys(name for name in formula.functions if name != "to_f32"))
     return Call("map", inputs, _matrices(buffers, op.results, axes), label=label)
 
 

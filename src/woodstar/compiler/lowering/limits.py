@@ -59,6 +59,7 @@ def dot_fits(call: DotCall) -> bool:
     return all(
         len(output.matrices) <= MAX_DOT_MATRICES
         and _program_fits(output)
+        and set(output.elements) == {"f32"}
         and _broadcasts_as_matrix(map(shape_of, output.arguments), call.input.product_shape(output.matrices[0]), 1)
         for output in call.outputs
     )

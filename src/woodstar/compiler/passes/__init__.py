@@ -3,7 +3,6 @@
 from collections.abc import Callable, Collection
 
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.transforms.common_subexpression_elimination import cse
 
 from woodstar.compiler.ir.core import Entry, entries
 from woodstar.compiler.passes.fold_constants import fold_constants
@@ -13,12 +12,13 @@ from woodstar.compiler.passes.fuse_norms import fuse_norms
 from woodstar.compiler.passes.fuse_rope import fuse_rope
 from woodstar.compiler.passes.merge_dots import merge_dots
 from woodstar.compiler.passes.remove_dead_code import remove_dead_code
+from woodstar.compiler.passes.share_subexpressions import share_subexpressions
 from woodstar.compiler.passes.sink_rows import sink_rows
 from woodstar.errors import WoodstarError
 
 PASSES: dict[str, Callable[[Entry], None]] = {
     "fold-constants": fold_constants,
-    "share-subexpressions": cse,
+    "share-subexpressions": share_subexpressions,
     # Before the passes that ask who uses a value.
     "remove-dead-code": remove_dead_code,
     "sink-rows": sink_rows,

@@ -4,24 +4,17 @@ Only exact ops fold. NumPy's cosine or its order of summing would differ from th
 this pass would change the results.
 """
 
-from typing import NoReturn
-
-import numpy as np
 from xdsl.rewriter import Rewriter
 
-from woodstar.compiler.ir.core import Constant, Entry
-from woodstar.compiler.ir.evaluator import evaluate_op
-from woodstar.compiler.ir.op import Environment, producer
-
-
-def _no_weights(name: str) -> NoReturn:
-    raise AssertionError(f"folding read the weight {name}")
+from woodstar.compiler.ir.core import Constant, Entry, nested_ops
+from woodstar.compiler.ir.interpreter import fold
+from woodstar.compiler.ir.op import producer
 
 
 def fold_constants(entry: Entry) -> None:
-    environment = Environment(np.float32, {}, _no_weights)
-    for op in entry.ops:
-        values = [constant.value for x in op.operands if (constant := producer(x, Constant))]
-        if len(values) == len(op.operands) and op.exact:
-            folded = [Constant(value=value) for value in evaluate_op(op, environment, values)]
-            Rewriter.replace_op(op, folded, [constant.result for constant in folded])
+    for op in nested_ops(entry.block):
+        constants = [constant for x in op.operands if (constant := producer(x, Constant))]
+        can_fold = len(constants) == len(op.operands) and op.exact and not op.binds
+        if can_fold and (folded := fold(op, [constant.value for constant in constants])):
+            made = [Constant(value=value) for value in folded.arrays]
+            Rewriter.replace_op(op, made, [constant.result for constant in made])

@@ -1,9 +1,26 @@
-"""Erase the ops whose results nothing uses. State is a value too, so no op has any other effect."""
+"""Erase the ops whose results and symbols nothing uses. State is a value too, so only a check has any other effect."""
 
-from woodstar.compiler.ir.core import Entry
+from xdsl.ir import Block, SSAValue
+
+from woodstar.compiler.ir.core import Entry, Scope, block_ops, nested_ops, yielded
+from woodstar.compiler.ir.op import Op
 
 
 def remove_dead_code(entry: Entry) -> None:
-    for op in reversed(entry.ops):
-        if not any(result.uses for result in op.results):
-            entry.block.erase_op(op)
+    _sweep(entry.block, set(), set())
+
+
+def _checks(op: Op) -> bool:
+    return op.checks or (isinstance(op, Scope) and any(x.checks for block in op.blocks for x in nested_ops(block)))
+
+
+def _sweep(block: Block, used: set[SSAValue], symbols: set[str]) -> None:
+    used.update(yielded(block))
+    for op in reversed(block_ops(block)):
+        if used.isdisjoint(op.results) and symbols.isdisjoint(op.binds) and not _checks(op):
+            block.erase_op(op, safe_erase=False)
+            continue
+        used.update(op.operands)
+        symbols.update(op.symbols)
+        for inner in op.blocks if isinstance(op, Scope) else ():
+            _sweep(inner, used, symbols)
