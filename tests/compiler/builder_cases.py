@@ -172,8 +172,20 @@ case(
     answer=lambda x, i: np.stack([matrix[:, row] for matrix, row in zip(x, i, strict=True)]),
 )
 case("take_along_axis", lambda b, x, i: b.take_along_axis(x, i, 1), CUBE, whole(3, 7, 5, low=0, high=4))
-case("gather_nd", lambda b, x, i: b.gather_nd(x, i[:, [0, 1]], wrap=True), CUBE, [[2, -1], [0, 1]], answer=CUBE[[2, 0], [3, 1]])
-case("scatter_nd", lambda b, x, u: b.scatter_nd(x, [[1], [-1], [1]], u, wrap=True), [0, 0, 0], [4, 5, 6], answer=np.int64([0, 6, 5]))
+case(
+    "gather_nd",
+    lambda b, x, i: b.gather_nd(x, i[:, [0, 1]], wrap=True),
+    CUBE,
+    [[2, -1], [0, 1]],
+    answer=CUBE[[2, 0], [3, 1]],
+)
+case(
+    "scatter_nd",
+    lambda b, x, u: b.scatter_nd(x, [[1], [-1], [1]], u, wrap=True),
+    [0, 0, 0],
+    [4, 5, 6],
+    answer=np.int64([0, 6, 5]),
+)
 for combine, row in {"set": [1, 7], "sum": [1, 14], "prod": [1, 70], "min": [1, 2], "max": [1, 7]}.items():
     case(
         f"put-{combine}",
@@ -187,7 +199,12 @@ for shape in (), (9,), (3, 4, 5), (0, 2):
     case(f"nonzero{shape}", lambda b, x: b.nonzero(x), normal(*shape) > -0.3, answer=np.argwhere)
 case("compress", lambda b, x, m: b.compress(x, m, 1), X, X[0] > 0, answer=lambda x, m: x[:, m])
 case("repeat", lambda b, x, n: b.repeat(x, n, 0), X, [2, 0, 3, 0])
-case("one_hot", lambda b, i: b.one_hot(i, 3, 0), [2, -1, 3, 0], answer=np.array([[0, 0, 0, 1], [0] * 4, [1, 0, 0, 0]], bool))
+case(
+    "one_hot",
+    lambda b, i: b.one_hot(i, 3, 0),
+    [2, -1, 3, 0],
+    answer=np.array([[0, 0, 0, 1], [0] * 4, [1, 0, 0, 0]], bool),
+)
 
 BAGS = np.float32([[4, 1], [2, 2], [9, 4], [5, 5]]), [0, 2, 2, -1]
 ROOT, LARGEST = math.sqrt(2), np.finfo(np.float32).max
@@ -201,7 +218,13 @@ for combine, empty, third in [
 ]:
     rows = np.float32([[4, 1], [empty] * 2, third, [empty] * 2])
     case(f"segment-{combine}", lambda b, x, i, n, kind=combine: b.segment(x, i, n, kind), *BAGS, 4, answer=rows)
-case("segment-to-the-last-id", lambda b, x, i: b.segment(x, i, None, "max", empty=-1), [3, 8], [2, 2], answer=np.int64([-1, -1, 8]))
+case(
+    "segment-to-the-last-id",
+    lambda b, x, i: b.segment(x, i, None, "max", empty=-1),
+    [3, 8],
+    [2, 2],
+    answer=np.int64([-1, -1, 8]),
+)
 case("no-segments", lambda b, x, i: b.segment(x, i, None), EMPTY, whole(0), answer=EMPTY)
 case("unique", lambda b, x: b.unique(x), [5, 2**40, 5, -1], answer=[np.int64([5, 2**40, -1]), np.int64([0, 1, 0, 2])])
 case("unique-text", lambda b, x: b.unique(x), WORDS, answer=[WORDS[[0, 1, 2, 3, 5]], np.int64([0, 1, 2, 3, 0, 4])])

@@ -11,6 +11,7 @@ from tests.compiler.ir_text import entry
 from woodstar.compiler.ir.composites import History
 from woodstar.compiler.ir.core import entries
 from woodstar.compiler.ir.evaluator import Stepper, evaluate, weight_reader
+from woodstar.errors import WoodstarError
 
 
 def normal(*shape):
@@ -48,7 +49,7 @@ def assert_close(actual, expected):
     ],
 )
 def test_map(call, meaning):
-    x, y = np.array([[-1000.0], [-1.5], [0.0], [0.3], [1000.0]]), np.array([-2, 1, 7])
+    x, y = np.array([[-1000.0], [-1.5], [0.0], [0.3], [1000.0]]), np.array([-2.0, 1, 7])
     actual = result(f"ws.map(%x, %z) ({{a b | c = {call}}})", x=x, z=y)
     assert_close(actual, [[meaning(a, b) for b in y] for (a,) in x])
 
@@ -75,7 +76,7 @@ def test_gather():
 
 @pytest.mark.parametrize("index", [-1, 4])
 def test_gather_refuses_an_index_out_of_range(index):
-    with pytest.raises(IndexError, match="4 rows"):
+    with pytest.raises(WoodstarError, match="4 rows"):
         result("ws.gather(%x, %i)", x=normal(4, 2), i=np.array([index]))
 
 

@@ -160,7 +160,7 @@ class Arithmetic(Graph):
         is_square = exponent.value is not None and not exponent.shape and exponent.value == 2
         return base * base if is_square else self._map("pow", base, exponent)
 
-    def clip(self, x: TensorLike, low: "TensorLike | None" = None, high: "TensorLike | None" = None) -> Tensor:
+    def clip(self, x: TensorLike, low: TensorLike | None = None, high: TensorLike | None = None) -> Tensor:
         x = self._tensor(x) if low is None else self.maximum(x, low)
         return x if high is None else self.minimum(x, high)
 
@@ -173,7 +173,7 @@ class Arithmetic(Graph):
                     return chosen
         return self._map("select", condition, a, b)
 
-    def check(self, condition: TensorLike, message: str, value: "TensorLike | None" = None) -> None:
+    def check(self, condition: TensorLike, message: str, value: TensorLike | None = None) -> None:
         """Fail the run unless every element is true. `{}` in the message shows `value` at the first that is not."""
         operands = [self.cast(condition, BOOL)]
         if value is not None:
@@ -183,7 +183,10 @@ class Arithmetic(Graph):
 
     def _promote(self, operands: Sequence[TensorLike], floats: bool = False) -> list[Tensor]:
         """Python's numbers and sizes take the others' type, if they are of its kind."""
-        given = [x if isinstance(x, int | float | Polynomial) and not isinstance(x, np.generic) else self._tensor(x) for x in operands]
+        given = [
+            x if isinstance(x, int | float | Polynomial) and not isinstance(x, np.generic) else self._tensor(x)
+            for x in operands
+        ]
         dtypes: set[np.dtype[Any]] = {x.dtype for x in given if isinstance(x, Tensor)}
         plain = {type(x) for x in given} - {Tensor}
         if STRING in dtypes:

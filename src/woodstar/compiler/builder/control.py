@@ -68,7 +68,7 @@ class Control(Products):
         return [results.get(pair, pair[0]) for pair in zip(sides[0], sides[1], strict=True)]
 
     def loop(
-        self, body: Body, initial: Sequence[TensorLike], *, trips: "SizeLike | None" = None, proceed: TensorLike = True
+        self, body: Body, initial: Sequence[TensorLike], *, trips: SizeLike | None = None, proceed: TensorLike = True
     ) -> tuple[list[Tensor], list[Tensor]]:
         """Repeats `proceed, carried, stacked = body(index, carried)` while `proceed` holds, at most `trips` times.
 

@@ -112,7 +112,9 @@ class Graph:
                 raise WoodstarError(f"{value} can't be {np.dtype(dtype)}.") from None
         elif array.dtype == np.float16 or (array.dtype.kind == "f" and not isinstance(value, np.ndarray | np.generic)):
             array = array.astype(np.float32)
-        frozen = Frozen.of(as_bytes(array) if array.dtype == STRING else array.astype(as_dtype(array.dtype), copy=False))
+        frozen = Frozen.of(
+            as_bytes(array) if array.dtype == STRING else array.astype(as_dtype(array.dtype), copy=False)
+        )
         if frozen not in self._known_tensors:
             self._know(frozen, frozen.array, DTYPES[frozen.element])
         return self._known_tensors[frozen]
@@ -246,7 +248,9 @@ class Graph:
         scope.block.add_op(op)
         return tuple(self._wrap(result, scope) for result in op.results)
 
-    def _emit(self, kind: type[Op], /, *operands: Tensor, fresh: int = 0, prefix: str = "n", **settings: Any) -> Emitted:
+    def _emit(
+        self, kind: type[Op], /, *operands: Tensor, fresh: int = 0, prefix: str = "n", **settings: Any
+    ) -> Emitted:
         key = kind, operands, fresh, tuple(settings), _key(tuple(settings.values()))
         if found := self._recall(key):
             return found

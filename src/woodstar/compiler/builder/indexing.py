@@ -22,7 +22,9 @@ class Indexing(Reductions):
         if batch_dims:
             if not 0 < batch_dims <= min(axis, ids.ndim):
                 raise WoodstarError(f"{batch_dims} axes can't go together before axis {axis}, for ids in a {ids}.")
-            picked = self.gather_nd(self.moveaxis(x, axis, batch_dims), ids[..., None], batch_dims=batch_dims, wrap=wrap)
+            picked = self.gather_nd(
+                self.moveaxis(x, axis, batch_dims), ids[..., None], batch_dims=batch_dims, wrap=wrap
+            )
             axes, middle = list(range(picked.ndim)), ids.ndim + axis - batch_dims
             axes[batch_dims:middle] = axes[ids.ndim : middle] + axes[batch_dims : ids.ndim]
             return self.transpose(picked, axes)
@@ -44,7 +46,14 @@ class Indexing(Reductions):
         return self.take(rows, places, wrap=wrap)
 
     def put_along_axis(
-        self, x: TensorLike, ids: TensorLike, updates: TensorLike, axis: int, *, combine: str = "set", wrap: bool = False
+        self,
+        x: TensorLike,
+        ids: TensorLike,
+        updates: TensorLike,
+        axis: int,
+        *,
+        combine: str = "set",
+        wrap: bool = False,
     ) -> Tensor:
         """A copy of `x` with updates where `take_along_axis` reads. They `combine` by set, sum, prod, min or max."""
         x = self._tensor(x)
@@ -88,7 +97,11 @@ class Indexing(Reductions):
         return self.equal(ids, self._along(self._dimension(depth), normal_axis(axis, ids.ndim), ids.ndim))
 
     def pad(
-        self, x: TensorLike, widths: "Sequence[Sequence[SizeLike]] | Tensor", value: TensorLike = 0, mode: str = "constant"
+        self,
+        x: TensorLike,
+        widths: Sequence[Sequence[SizeLike]] | Tensor,
+        value: TensorLike = 0,
+        mode: str = "constant",
     ) -> Tensor:
         """`widths` has what to add before and after each axis. A negative width cuts."""
         x = self._tensor(x)

@@ -43,7 +43,9 @@ class Products(Sparse):
         """Operands are multiplied from left to right."""
         given, arrow, wanted = equation.replace(" ", "").partition("->")
         spellings = given.split(",")
-        if len(spellings) != len(operands) or not all(re.fullmatch(r"[a-zA-Z]*(\.\.\.)?[a-zA-Z]*", s) for s in spellings):
+        if len(spellings) != len(operands) or not all(
+            re.fullmatch(r"[a-zA-Z]*(\.\.\.)?[a-zA-Z]*", s) for s in spellings
+        ):
             raise WoodstarError(f"{equation!r} is not an equation for {len(operands)} operands.")
         terms = []
         for tensor, spelling in zip(self._promote(operands), spellings, strict=True):
@@ -88,5 +90,6 @@ class Products(Sparse):
             x = self.broadcast_to(self._arranged(term, "".join(groups)), [sizes[label] for label in "".join(groups)])
             return self._view(x, tuple(product(sizes[label] for label in group) for group in groups))
 
-        result, labels = self.matmul(matrices(a, stack, rows, inner), matrices(b, stack, inner, columns)), stack + rows + columns
+        result = self.matmul(matrices(a, stack, rows, inner), matrices(b, stack, inner, columns))
+        labels = stack + rows + columns
         return _Term(self._view(result, tuple(sizes[label] for label in labels)), labels)

@@ -42,7 +42,7 @@ class Shapes(Arithmetic):
         self._require(x.size - product(sizes), message, *x.shape, *given)
         return self._view(x, tuple(sizes))
 
-    def ensure_shape(self, x: TensorLike, shape: "Sequence[SizeLike | None]") -> Tensor:
+    def ensure_shape(self, x: TensorLike, shape: Sequence[SizeLike | None]) -> Tensor:
         """The tensor with these sizes, which it must have. None stands for any."""
         x = self._tensor(x)
         if len(shape) != x.ndim:
@@ -107,7 +107,7 @@ class Shapes(Arithmetic):
         return self.full(shape, b"" if np.dtype(dtype).kind == "O" else 0, dtype)
 
     def arange(
-        self, start: TensorLike, stop: "TensorLike | None" = None, step: TensorLike = 1, dtype: DTypeLike | None = None
+        self, start: TensorLike, stop: TensorLike | None = None, step: TensorLike = 1, dtype: DTypeLike | None = None
     ) -> Tensor:
         first, end, stride = map(self._single, self._promote([0, start, step] if stop is None else [start, stop, step]))
         self.check(self.not_equal(stride, 0), "A range's step can't be 0.")
@@ -134,7 +134,8 @@ class Shapes(Arithmetic):
         size = x.shape[axis]
         if size == 1:
             return self.broadcast_to(x, with_size(x.shape, axis, count))
-        wide = self.broadcast_to(self.expand_dims(x, axis + inner), with_size(x.shape, axis, *(size, count)[:: 1 if inner else -1]))
+        pair = (size, count) if inner else (count, size)
+        wide = self.broadcast_to(self.expand_dims(x, axis + inner), with_size(x.shape, axis, *pair))
         return self._view(wide, with_size(x.shape, axis, size * count))
 
     def narrow(self, x: TensorLike, axis: int, start: SizeLike, length: SizeLike) -> Tensor:
@@ -146,7 +147,7 @@ class Shapes(Arithmetic):
         return self._slice(x, axis, start, length, 1)
 
     def slice(
-        self, x: TensorLike, axis: int, start: "SizeLike | None" = None, stop: "SizeLike | None" = None, step: int = 1
+        self, x: TensorLike, axis: int, start: SizeLike | None = None, stop: SizeLike | None = None, step: int = 1
     ) -> Tensor:
         """`x[start:stop:step]` along an axis."""
         x = self._tensor(x)
@@ -156,7 +157,7 @@ class Shapes(Arithmetic):
         stride = max(min(stride, MAX_DIMENSION), -MAX_DIMENSION)
         low, high = (0, size) if stride > 0 else (-1, size - 1)
 
-        def place(given: "SizeLike | None", default: Size) -> Size:
+        def place(given: SizeLike | None, default: Size) -> Size:
             if given is None:
                 return default
             position = self.size(given)
@@ -191,7 +192,7 @@ class Shapes(Arithmetic):
             x = self.slice(x, flipped, step=-1)
         return x
 
-    def split(self, x: TensorLike, sizes: "int | ShapeLike", axis: int = 0) -> list[Tensor]:
+    def split(self, x: TensorLike, sizes: int | ShapeLike, axis: int = 0) -> list[Tensor]:
         """Into so many equal pieces, or into pieces of these sizes, of which one may be -1."""
         x = self._tensor(x)
         size = x.shape[normal_axis(axis, x.ndim)]
@@ -199,7 +200,9 @@ class Shapes(Arithmetic):
         lengths = [size - sum(lengths) - 1 if length == -1 else length for length in lengths]
         self.same_size(sum(lengths), size, "pieces' total and the size that is split")
         starts = accumulate(lengths, initial=0)
-        return [self._slice(x, axis % x.ndim, at, self._dimension(n), 1) for n, at in zip(lengths, starts, strict=False)]
+        return [
+            self._slice(x, axis % x.ndim, at, self._dimension(n), 1) for n, at in zip(lengths, starts, strict=False)
+        ]
 
     def concat(self, tensors: Sequence[TensorLike], axis: int = 0) -> Tensor:
         pieces = self._promote(tensors)

@@ -16,10 +16,10 @@ class Sparse(Indexing):
         self,
         data: TensorLike,
         ids: TensorLike,
-        count: "SizeLike | None",
+        count: SizeLike | None,
         combine: str = "sum",
         *,
-        empty: "TensorLike | None" = None,
+        empty: TensorLike | None = None,
     ) -> Tensor:
         """For each id below `count`, its rows of `data` combined by sum, mean, sqrtn, prod, min or max.
 
@@ -50,7 +50,9 @@ class Sparse(Indexing):
         indices = self.cast(self._ids(indices), INT64)
         values = self.ensure_shape(values, indices.shape[:1])
         operands = indices, values, self.full((), default, values.dtype)
-        indices, values, empty, places = self._emit(FillEmptyRows, *operands, fresh=1, rows=self._dimension(rows)).tensors
+        indices, values, empty, places = self._emit(
+            FillEmptyRows, *operands, fresh=1, rows=self._dimension(rows)
+        ).tensors
         return indices, values, empty, places
 
     def partition(self, data: TensorLike, parts: TensorLike, count: int) -> list[Tensor]:

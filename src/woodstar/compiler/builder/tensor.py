@@ -1,5 +1,7 @@
 """The builder's values, with NumPy's operators and indexing."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
@@ -18,13 +20,9 @@ if TYPE_CHECKING:
 
 STRING: np.dtype[Any] = np.dtype(object)
 
-TensorLike: TypeAlias = "Tensor | Array | np.generic | float | bytes | str | Polynomial | Sequence[TensorLike]"
-SizeLike: TypeAlias = "Size | np.integer[Any] | Tensor"
-ShapeLike: TypeAlias = "Sequence[SizeLike] | Tensor | Array"
 
-
-def _operator(method: str, swapped: bool = False) -> Callable[["Tensor", TensorLike], "Tensor"]:
-    def apply(self: "Tensor", other: TensorLike) -> "Tensor":
+def _operator(method: str, swapped: bool = False) -> Callable[[Tensor, TensorLike], Tensor]:
+    def apply(self: Tensor, other: TensorLike) -> Tensor:
         result: Tensor = getattr(self._builder, method)(*((other, self) if swapped else (self, other)))
         return result
 
@@ -37,7 +35,7 @@ class Tensor:
     # So that `array * tensor` comes here.
     __array_ufunc__ = None
 
-    def __init__(self, builder: "Builder", dtype: np.dtype[Any], shape: Shape) -> None:
+    def __init__(self, builder: Builder, dtype: np.dtype[Any], shape: Shape) -> None:
         self.dtype = dtype
         self.shape = shape
         self._builder = builder
@@ -63,18 +61,18 @@ class Tensor:
         return self._known if self._known is not None and self._known.dtype == self.dtype else None
 
     @property
-    def T(self) -> "Tensor":
+    def T(self) -> Tensor:
         return self._builder.transpose(self)
 
-    def astype(self, dtype: DTypeLike) -> "Tensor":
+    def astype(self, dtype: DTypeLike) -> Tensor:
         return self._builder.cast(self, dtype)
 
-    def reshape(self, *shape: Any) -> "Tensor":
+    def reshape(self, *shape: Any) -> Tensor:
         """Takes the sizes, or one sequence of them."""
         whole = len(shape) == 1 and (isinstance(shape[0], Sequence) or getattr(shape[0], "ndim", 0) == 1)
         return self._builder.reshape(self, shape[0] if whole else shape)
 
-    def __getitem__(self, key: Any) -> "Tensor":
+    def __getitem__(self, key: Any) -> Tensor:
         """Takes integers, sizes, slices, None and `...`. An integer tensor picks as `Builder.take` does."""
         items = list(key) if isinstance(key, tuple) else [key]
         rest = self.ndim - sum(item is not None and item is not ... for item in items)
@@ -95,7 +93,7 @@ class Tensor:
                 x, axis = b.take(x, ids, axis, wrap=True), axis + ids.ndim
         return x
 
-    def __iter__(self) -> Iterator["Tensor"]:
+    def __iter__(self) -> Iterator[Tensor]:
         if not self.shape or not isinstance(self.shape[0], int):
             raise WoodstarError(f"{self} has no fixed number of rows to go through.")
         return (self[row] for row in range(self.shape[0]))
@@ -106,13 +104,13 @@ class Tensor:
     def __repr__(self) -> str:
         return f"Tensor({'string' if self.dtype == STRING else self.dtype}{list(self.shape)})"
 
-    def __neg__(self) -> "Tensor":
+    def __neg__(self) -> Tensor:
         return self._builder.negative(self)
 
-    def __abs__(self) -> "Tensor":
+    def __abs__(self) -> Tensor:
         return self._builder.abs(self)
 
-    def __invert__(self) -> "Tensor":
+    def __invert__(self) -> Tensor:
         return self._builder.invert(self)
 
     __add__, __radd__ = _operator("add"), _operator("add", swapped=True)
@@ -130,3 +128,8 @@ class Tensor:
     __rshift__, __rrshift__ = _operator("right_shift"), _operator("right_shift", swapped=True)
     __lt__, __gt__ = _operator("less"), _operator("greater")
     __le__, __ge__ = _operator("less_equal"), _operator("greater_equal")
+
+
+TensorLike: TypeAlias = Tensor | Array | np.generic | float | bytes | str | Polynomial | Sequence["TensorLike"]
+SizeLike: TypeAlias = int | Polynomial | np.integer[Any] | Tensor
+ShapeLike: TypeAlias = Sequence[SizeLike] | Tensor | Array

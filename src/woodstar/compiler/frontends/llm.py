@@ -17,7 +17,15 @@ from woodstar.compiler.ir.dots import Dot, GroupedDot
 from woodstar.compiler.ir.op import Op, Yield
 from woodstar.compiler.ir.scalar import Formula
 from woodstar.compiler.ir.sizes import resolve, symbol
-from woodstar.compiler.ir.types import CacheLayout, CacheType, OffsetsType, TensorType, element_of, float_shape, shape_of
+from woodstar.compiler.ir.types import (
+    CacheLayout,
+    CacheType,
+    OffsetsType,
+    TensorType,
+    element_of,
+    float_shape,
+    shape_of,
+)
 from woodstar.errors import WoodstarError
 from woodstar.families.builder import Builder, Function, RopePairs, Value
 from woodstar.families.tensors import require_tensor

@@ -8,7 +8,7 @@ from xdsl.ir import Attribute
 
 from woodstar.compiler.ir.op import Array, Environment, Op, Setting
 from woodstar.compiler.ir.sizes import Size, product
-from woodstar.compiler.ir.types import INTEGERS, TensorType, element_of, require, shape_of
+from woodstar.compiler.ir.types import INTEGERS, element_of, require, shape_of
 from woodstar.errors import WoodstarError
 
 
@@ -32,7 +32,8 @@ class Sizes(Op):
 
     def evaluate(self, environment: Environment, *operands: Any) -> Sequence[Array]:
         values = np.array([environment.size(size) for size in self.values], np.int64)
-        return [values.astype(environment.numpy(element_of(self.result))).reshape(self.declared_type.shape)]
+        type = self.declared_type
+        return [values.astype(environment.numpy(type.element)).reshape(environment.shape(type.shape))]
 
 
 class ReadSize(Op):

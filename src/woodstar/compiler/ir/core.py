@@ -174,6 +174,10 @@ class Map(Op):
         return Formula(tuple(self.operands), self._steps)
 
     @property
+    def is_cast(self) -> bool:
+        return len(self._steps) == 1 and any(name.startswith("to_") for name in self.formula.functions)
+
+    @property
     def exact(self) -> bool:
         return all(FUNCTIONS[name].exact for name in self.formula.functions)
 
@@ -235,7 +239,9 @@ class Reduce(Op):
     def evaluate(self, environment: Environment, *operands: Any) -> Sequence[Array]:
         (x,) = operands
         if not self.finds_place:
-            return [COMBINERS[self.kind].reduce(x, self.axis, x.dtype, keepdims=True, initial=neutral(self.kind, x.dtype))]
+            return [
+                COMBINERS[self.kind].reduce(x, self.axis, x.dtype, keepdims=True, initial=neutral(self.kind, x.dtype))
+            ]
         if x.shape[self.axis]:
             return [getattr(x, self.kind)(axis=self.axis, keepdims=True)]
         if product(shape := environment.shape(shape_of(self.result))):

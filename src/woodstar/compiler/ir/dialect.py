@@ -5,7 +5,19 @@ from xdsl.dialects.builtin import Builtin, ModuleOp
 from xdsl.ir import Dialect
 from xdsl.parser import Parser
 
-from woodstar.compiler.ir import checks, composites, control, core, dots, ordering, scalar, settings, sparse, types, views
+from woodstar.compiler.ir import (
+    checks,
+    composites,
+    control,
+    core,
+    dots,
+    ordering,
+    scalar,
+    settings,
+    sparse,
+    types,
+    views,
+)
 from woodstar.compiler.ir.op import Yield
 
 WS = Dialect(

@@ -167,7 +167,7 @@ class FusedDot(DotOp):
 
 
 class MatMul(Op):
-    """a [..., m, k], b [..., k, n] or [k, n] -> [..., m, n]. Unlike a dot, it takes any numbers, and computed matrices."""
+    """a [..., m, k], b [..., k, n] or [k, n] -> [..., m, n]. Unlike a dot, it needs no weight, and no f32."""
 
     name = "ws.matmul"
     arity = (2,)

@@ -61,7 +61,9 @@ def fold(op: Op, operands: Sequence[Array]) -> Folded | None:
     return Folded(arrays, tuple(environment.symbols[name] for name in op.binds))
 
 
-def bind_sizes(names: Sequence[str], typed: Sequence[SSAValue], arrays: Sequence[Any], environment: Environment) -> None:
+def bind_sizes(
+    names: Sequence[str], typed: Sequence[SSAValue], arrays: Sequence[Any], environment: Environment
+) -> None:
     """Each of these symbols that is a whole dimension of a value gets the array's size there."""
     for value, array in zip(typed, arrays, strict=True) if names else ():
         for size, actual in zip(shape_of(value), array.shape, strict=True):

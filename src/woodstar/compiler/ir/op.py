@@ -181,5 +181,3 @@ def _parse_operand(parser: Parser) -> SSAValue:
     if operand.index >= len(defined):
         parser.raise_error("this value is used before it is made", operand.span)
     return defined[operand.index]
-
-

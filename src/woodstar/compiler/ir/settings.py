@@ -52,6 +52,12 @@ class SizeAttr(Data[Size]):
         printer.print_string(f"<{self.data}>")
 
 
+def _parse_text(parser: AttrParser) -> bytes | None:
+    """xDSL takes what is valid UTF-8 for a string."""
+    text = parser.parse_optional_str_literal()
+    return parser.parse_optional_bytes_literal() if text is None else text.encode()
+
+
 @irdl_attr_definition
 class TextAttr(Data[bytes]):
     """`#ws.text<"any bytes">`"""
@@ -61,7 +67,7 @@ class TextAttr(Data[bytes]):
     @classmethod
     def parse_parameter(cls, parser: AttrParser) -> bytes:
         with parser.in_angle_brackets():
-            return parser.parse_bytes_literal()
+            return parser.expect(lambda: _parse_text(parser), "expected text")
 
     def print_parameter(self, printer: Printer) -> None:
         with printer.in_angle_brackets():
@@ -102,7 +108,7 @@ class ArrayAttr(Data[Frozen]):
             element = parser.parse_identifier()
             require(element in DTYPES, f"{element} is not an element type")
             shape = parser.parse_comma_separated_list(parser.Delimiter.SQUARE, parser.parse_integer)
-            texts = list(iter(parser.parse_optional_bytes_literal, None))
+            texts = list(iter(lambda: _parse_text(parser), None))
         read = float if DTYPES[element].kind == "f" else int
         values = texts if element == "string" else [read(word) for text in texts for word in text.split()]
         return Frozen.of(np.array(values, DTYPES[element]).reshape(shape))

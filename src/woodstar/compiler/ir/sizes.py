@@ -4,6 +4,8 @@ A symbol stands for a dimension, from 0 to MAX_DIMENSION, unless its name starts
 is no polynomial, such as `min(n, 4)`, takes a symbol's place as an `Applied`.
 """
 
+from __future__ import annotations
+
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
@@ -13,9 +15,6 @@ from typing import Self, TypeAlias
 
 MAX_DIMENSION = 2**31 - 1
 SIGNED = "int_"
-
-Size: TypeAlias = "int | Polynomial"
-Shape: TypeAlias = tuple[Size, ...]
 
 # Sorted symbols and their coefficient: (("rows", "tokens"), 2) is 2 * rows * tokens.
 Term: TypeAlias = tuple[tuple[str, ...], int]
@@ -88,6 +87,10 @@ class Polynomial:
     def symbols(self) -> frozenset[str]:
         atoms = {atom for symbols, _ in self.terms for atom in symbols}
         return frozenset().union(*(symbols_in(x.operands) if isinstance(x, Applied) else {x} for x in atoms))
+
+
+Size: TypeAlias = int | Polynomial
+Shape: TypeAlias = tuple[Size, ...]
 
 
 def symbol(name: str) -> Polynomial:

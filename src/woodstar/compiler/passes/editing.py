@@ -5,7 +5,8 @@ from xdsl.rewriter import Rewriter
 
 
 def used_only_by(value: SSAValue, user: Operation) -> bool:
-    return all(use.operation is user for use in value.uses)
+    """And in the user's own block, since what moved into a loop would be computed again and again."""
+    return value.owner.parent is user.parent and all(use.operation is user for use in value.uses)
 
 
 def fuse(op: Operation, fused: Operation, *absorbed: Operation) -> None:

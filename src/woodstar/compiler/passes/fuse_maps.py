@@ -1,6 +1,6 @@
 """Join a map with the maps that feed it alone, so that the values between them are never stored."""
 
-from woodstar.compiler.ir.core import Entry, Map
+from woodstar.compiler.ir.core import Entry, Map, nested_ops
 from woodstar.compiler.ir.op import producer
 from woodstar.compiler.ir.types import shape_of
 from woodstar.compiler.lowering.limits import map_fits
@@ -8,7 +8,7 @@ from woodstar.compiler.passes.editing import fuse, used_only_by
 
 
 def fuse_maps(entry: Entry) -> None:
-    for op in entry.ops:
+    for op in nested_ops(entry.block):
         # Absorbing one map may leave this one as the only user of another, as in x * f(x).
         growing = op if isinstance(op, Map) else None
         while growing:
@@ -19,8 +19,8 @@ def _absorb_one(op: Map) -> Map | None:
     shape = shape_of(op.result)
     for operand in op.operands:
         inner = producer(operand, Map)
-        # A smaller map would be computed again for each element that it is broadcast to.
-        if inner and shape_of(operand) == shape and used_only_by(operand, op):
+        # A smaller map would be computed again for each element that it is broadcast to, which only a cast is worth.
+        if inner and (shape_of(operand) == shape or inner.is_cast) and used_only_by(operand, op):
             formula = op.formula.inline(operand, inner.formula)
             if map_fits(formula, shape):
                 fused = Map.of(formula)

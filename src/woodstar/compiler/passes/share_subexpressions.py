@@ -1,4 +1,4 @@
-"""Compute equal ops once. An op inside a branch or a loop may take the results of one outside, but never the reverse."""
+"""Compute equal ops once. An op in a branch or a loop may take the results of one outside, but never the reverse."""
 
 from collections.abc import Hashable
 
