@@ -114,6 +114,14 @@ static void load_queries(const worker *w) {
     }
 }
 
+/* A head's rows are short and far apart, so the hardware does not foresee them. */
+static void prefetch_rows(const worker *w, const float *tensor, int64_t width) {
+    for (int64_t token = 0, floats = w->job->group * width; token < w->tile->count; token++) {
+        const float *rows = tensor + row_in_step(w, token * w->job->group) * width;
+        for (int64_t i = 0; i < floats; i += CACHE_LINE / sizeof(float)) prefetch((const uint8_t *)(rows + i));
+    }
+}
+
 /* Multiplies by stored keys or values, from line `first_line` of their tiles on. */
 static void multiply_stored(const worker *w, float_product product, bool are_keys, int64_t first_line) {
     if (product.type == WS_Q8_0) {
@@ -226,6 +234,8 @@ static void share_chunk(void *argument, int64_t chunk, int thread) {
 static void tile_chunk(void *argument, int64_t chunk, int thread) {
     const attention_job *job = argument;
     worker w = begin(job, chunk % job->tile_count, chunk / job->tile_count, thread);
+    prefetch_rows(&w, job->q, job->cache->shape.key_width);
+    prefetch_rows(&w, job->out, job->cache->shape.value_width);
     if (!job->partials) load_queries(&w);
     for (int64_t nth = 0; nth < w.tile->segments; nth++) {
         if (!job->partials) attend_segment(&w, w.tile->first_segment + nth, w.partials);

@@ -7,7 +7,8 @@
 #include "kernels/map.h"
 #include "kernels/products.h"
 
-enum { MOST_OUTPUTS = 4, MOST_MATRICES = 2, SMALLEST_BATCH = 48, LARGEST_BATCH = 264, FLOAT_RUN_BYTES = 16 << 10 };
+enum { MOST_OUTPUTS = 4, MOST_MATRICES = 2, FLOAT_RUN_BYTES = 16 << 10 };
+enum { WHOLE_TILES = 24 /* rows, on any level */, SMALLEST_BATCH = 2 * WHOLE_TILES, LARGEST_BATCH = 11 * WHOLE_TILES };
 enum { MOST_STREAMS = 2 }; /* four were slower */
 
 typedef struct {
@@ -218,14 +219,21 @@ static void run_chunk(void *argument, int64_t chunk, int thread) {
         }
 }
 
+/* A batch should fit the cache beside what streams through it, and leave each thread a few chunks. */
+static int64_t largest_batch(const ws_call *call, dot_job *job, size_t row_bytes) {
+    cut_chunks(call, job, 1);
+    int64_t fitting = greatest((int64_t)(call->l2_bytes / 4 / row_bytes), SMALLEST_BATCH);
+    int64_t sharing = job->rows * job->chunks / (4 * call->team->threads);
+    return least(greatest(least(fitting, sharing) / WHOLE_TILES, 1) * WHOLE_TILES, LARGEST_BATCH);
+}
+
 ws_status dot_kernel(ws_call *call) {
     dot_job job;
     WS_TRY(read_call(call, &job));
     if (!job.rows) return call->bytes_read = 0, WS_OK;
     size_t rows = (size_t)job.rows, x_rows = (size_t)job.x->shape[0], total = 0;
     size_t float_bytes = (size_t)job.width * sizeof(float), code_bytes = (size_t)job.width / 32 * sizeof(activations);
-    int64_t fitting = (int64_t)(call->l2_bytes / 4 / (job.has_codes ? code_bytes : float_bytes));
-    int64_t largest = least(greatest(fitting / 24 * 24, SMALLEST_BATCH), LARGEST_BATCH); /* whole tiles on any level */
+    int64_t largest = largest_batch(call, &job, job.has_codes ? code_bytes : float_bytes);
     size_t sums_bytes = MOST_STREAMS * (size_t)least(largest, job.rows) * WS_PANEL_ROWS * sizeof(float);
     set_aside(&job.per_thread_bytes, sums_bytes > float_bytes ? sums_bytes : float_bytes);
 

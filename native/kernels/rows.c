@@ -22,11 +22,12 @@ void for_rows(ws_call *call, int64_t rows, int64_t row_values, rows_fn *run, con
 
 static float *row_of(const ws_tensor *tensor, int64_t row) { return (float *)tensor->data + row * tensor->shape[1]; }
 
-static ws_status run_on_input_rows(ws_call *call, rows_fn *run) {
+/* `effort` is what a value costs, in vector passes. */
+static ws_status run_on_input_rows(ws_call *call, rows_fn *run, int effort) {
     const ws_tensor *x = call->inputs;
     int64_t row_values = x->shape[1] * (x->rank == 3 ? x->shape[2] : 1);
     call->bytes_read = 4.0 * (double)(x->shape[0] * row_values);
-    for_rows(call, x->shape[0], row_values, run, call);
+    for_rows(call, x->shape[0], row_values * effort, run, call);
     return WS_OK;
 }
 
@@ -56,7 +57,7 @@ ws_status rms_norm_kernel(ws_call *call) {
     WS_EXPECT(call, ws_call_takes(call, 2, 1, 1) && ws_is(x, WS_F32, 2));
     WS_EXPECT(call, ws_is_vector(&call->inputs[1], WS_F32, x->shape[1]));
     WS_EXPECT(call, ws_is_matrix(call->outputs, WS_F32, x->shape[0], x->shape[1]));
-    return run_on_input_rows(call, rms_norm_rows);
+    return run_on_input_rows(call, rms_norm_rows, 1);
 }
 
 static float largest_of(const float *values, int64_t count, bool *all_finite) {
@@ -116,7 +117,7 @@ ws_status softmax_kernel(ws_call *call) {
     const ws_tensor *x = call->inputs;
     WS_EXPECT(call, ws_call_takes(call, 1, 1, 0) && ws_is(x, WS_F32, 2) && x->shape[1] > 0);
     WS_EXPECT(call, ws_is_matrix(call->outputs, WS_F32, x->shape[0], x->shape[1]));
-    return run_on_input_rows(call, softmax_rows);
+    return run_on_input_rows(call, softmax_rows, 4);
 }
 
 static void sum_rows(const void *job, int64_t first, int64_t end, int thread) {
@@ -132,7 +133,7 @@ static void sum_rows(const void *job, int64_t first, int64_t end, int thread) {
 ws_status sum_kernel(ws_call *call) {
     WS_EXPECT(call, ws_call_takes(call, 1, 1, 0) && ws_is(call->inputs, WS_F32, 2));
     WS_EXPECT(call, ws_is_matrix(call->outputs, WS_F32, call->inputs->shape[0], 1));
-    return run_on_input_rows(call, sum_rows);
+    return run_on_input_rows(call, sum_rows, 1);
 }
 
 /* NaN outranks every number, so that it reaches the result instead of quietly losing. */
@@ -160,7 +161,7 @@ ws_status top_k_kernel(ws_call *call) {
     int64_t k = values->shape[1];
     WS_EXPECT(call, ws_is_matrix(values, WS_F32, x->shape[0], k) && k > 0 && k <= x->shape[1]);
     WS_EXPECT(call, ws_is_matrix(&call->outputs[1], WS_I32, x->shape[0], k));
-    return run_on_input_rows(call, top_k_rows);
+    return run_on_input_rows(call, top_k_rows, 32);
 }
 
 static void weighted_sum_rows(const void *job, int64_t first, int64_t end, int thread) {
@@ -183,5 +184,5 @@ ws_status weighted_sum_kernel(ws_call *call) {
     WS_EXPECT(call, ws_call_takes(call, 2, 1, 0) && ws_is(x, WS_F32, 3));
     WS_EXPECT(call, ws_is_matrix(&call->inputs[1], WS_F32, x->shape[0], x->shape[1]));
     WS_EXPECT(call, ws_is_matrix(call->outputs, WS_F32, x->shape[0], x->shape[2]));
-    return run_on_input_rows(call, weighted_sum_rows);
+    return run_on_input_rows(call, weighted_sum_rows, 1);
 }

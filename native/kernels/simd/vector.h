@@ -13,7 +13,7 @@ typedef vu voffset;
 #endif
 
 /* A loop whose count is a constant after inlining. Unrolled, its arrays become registers. */
-#define UNROLLED(i, count) _Pragma("GCC unroll 16") for (int i = 0; i < (count); i++)
+#define UNROLLED(i, count) _Pragma("GCC unroll 16") for (int i = 0, i##_end = (count); i < i##_end; i++)
 
 enum { CACHE_LINE = 64, VECTORS_PER_32 = 32 / LANES, HALVINGS = __builtin_ctz(LANES) };
 
