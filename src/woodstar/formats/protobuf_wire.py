@@ -6,28 +6,26 @@ cut out and replaced by a note of its place in the file. The scan enters only me
 
 import mmap
 import struct
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from google.protobuf.message import DecodeError, Message
 from google.protobuf.unknown_fields import UnknownFieldSet
 
 from woodstar.errors import WoodstarError
 from woodstar.formats.source_file import SourceFile, damaged, foreign
+from woodstar.formats.wire_fields import DELIMITED, MAX_FIELD_NUMBER, Buffer, WireError, fields
 
 # A payload of more bytes than this stays in the file.
 LARGE_BYTES = 1024
 # The protobuf library's own limit.
 MAX_DEPTH = 100
 
-VARINT, FIXED64, DELIMITED, FIXED32 = 0, 1, 2, 5
-
-# The highest field number, which no schema here uses.
-_NOTE_FIELD = 2**29 - 1
+# No schema here uses it.
+_NOTE_FIELD = MAX_FIELD_NUMBER
 _NOTE = struct.Struct("<QQI")
 
-Buffer: TypeAlias = bytes | mmap.mmap
 M = TypeVar("M", bound=Message)
 
 
@@ -37,16 +35,6 @@ class Payload(NamedTuple):
     offset: int
     size: int
     field: str
-
-
-class Field(NamedTuple):
-    """The tag is at `start`, and the value, after any length, runs from `value` to `end`."""
-
-    number: int
-    wire_type: int
-    start: int
-    value: int
-    end: int
 
 
 def read_message(path: Path, message_type: type[M], *, payloads: Collection[str], kind: str) -> M:
@@ -62,7 +50,7 @@ def read_message(path: Path, message_type: type[M], *, payloads: Collection[str]
     try:
         with path.open("rb") as stream, mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as data:
             return message_type.FromString(_without_payloads(data, 0, len(data), message_type.DESCRIPTOR, payloads))
-    except DecodeError as error:
+    except (DecodeError, WireError) as error:
         raise damaged(path, f"it is cut short, or is no {kind} file ({error})") from None
     except OSError as error:
         raise WoodstarError(f"Cannot read {path}: {error.strerror}. Check the path and its permissions.") from None
@@ -82,45 +70,11 @@ def payload_of(message: Message) -> Payload | None:
     return None
 
 
-def read_varint(data: Buffer, at: int, end: int) -> tuple[int, int]:
-    """The number at `at`, and where it ends."""
-    value = 0
-    for shift in range(0, 70, 7):
-        if at >= end:
-            break
-        byte = data[at]
-        at += 1
-        value |= (byte & 0x7F) << shift
-        if byte < 0x80:
-            return value & (2**64 - 1), at
-    raise DecodeError(f"a number does not end at byte {at:,}")
-
-
-def fields(data: Buffer, at: int, end: int) -> Iterator[Field]:
-    """The fields of the message between `at` and `end`."""
-    while at < end:
-        tag, value = read_varint(data, at, end)
-        wire_type = tag & 7
-        if wire_type == DELIMITED:
-            size, value = read_varint(data, value, end)
-            stop = value + size
-        elif wire_type == VARINT:
-            stop = read_varint(data, value, end)[1]
-        else:
-            stop = value + (8 if wire_type == FIXED64 else 4)
-        if wire_type not in (VARINT, FIXED64, DELIMITED, FIXED32) or not 0 < tag >> 3 <= _NOTE_FIELD:
-            raise DecodeError(f"no field starts at byte {at:,}")
-        if stop > end:
-            raise DecodeError(f"a field runs to byte {stop:,} of {end:,}")
-        yield Field(tag >> 3, wire_type, at, value, stop)
-        at = stop
-
-
 def _without_payloads(
     data: Buffer, start: int, end: int, descriptor: Any, payloads: Collection[str], depth: int = 0
 ) -> bytes:
     if depth > MAX_DEPTH:
-        raise DecodeError(f"messages nest more than {MAX_DEPTH} deep")
+        raise WireError(f"messages nest more than {MAX_DEPTH} deep")
     declared = descriptor.fields_by_number
     found = list(fields(data, start, end))
     # A payload in several pieces has no one place, so it is left to the library.

@@ -1,0 +1,85 @@
+"""Reads the table of keys and values that indexes a TensorFlow checkpoint. Its layout is LevelDB's.
+
+A footer locates an index block, whose values locate the data blocks. A block is its entries, the offsets of its restart
+points and their count; a compression byte and a checksum follow it. An entry's key starts with part of the one before.
+"""
+
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+
+from woodstar.formats.source_file import SourceFile, damaged, foreign
+from woodstar.formats.wire_fields import WireError, read_varint
+
+MAX_BYTES = 64 << 20
+MAX_KEY_BYTES = 4096
+
+_FOOTER_BYTES = 48
+_MAGIC = (0xDB4775248B80FB57).to_bytes(8, "little")
+
+
+def read_table(path: Path) -> dict[bytes, bytes]:
+    file = SourceFile(path)
+    if file.size > MAX_BYTES:
+        raise damaged(path, f"it has {file.size:,} bytes, and an index may have {MAX_BYTES:,}")
+    data = file.read(0, file.size).tobytes()
+    if len(data) < _FOOTER_BYTES or not data.endswith(_MAGIC):
+        raise foreign(file, "whole TensorFlow index")
+    try:
+        _, _, after_metadata = _read_handle(data, len(data) - _FOOTER_BYTES)
+        offset, size, _ = _read_handle(data, after_metadata)
+        table: dict[bytes, bytes] = {}
+        end = 0
+        for _, handle in _entries(data, offset, size):
+            offset, size, _ = _read_handle(handle, 0)
+            if offset < end:
+                raise WireError("its blocks overlap")
+            table.update(_entries(data, offset, size))
+            end = offset + size
+    except WireError as error:
+        raise damaged(path, str(error)) from None
+    return table
+
+
+def _read_handle(data: bytes, at: int) -> tuple[int, int, int]:
+    """A block's offset and size, and where the two end."""
+    offset, at = read_varint(data, at, len(data))
+    return offset, *read_varint(data, at, len(data))
+
+
+def _entries(data: bytes, at: int, size: int) -> Iterator[tuple[bytes, bytes]]:
+    end = at + size
+    if size < 4 or end + 5 > len(data):
+        raise WireError("a block lies outside it")
+    if _checksum(data[at : end + 1]) != int.from_bytes(data[end + 1 : end + 5], "little"):
+        raise WireError("a block's checksum is wrong")
+    if data[end]:
+        raise WireError("a block is compressed, which TensorFlow never does to an index")
+    end -= 4 + 4 * int.from_bytes(data[end - 4 : end], "little")
+    key = b""
+    while at < end:
+        shared, at = read_varint(data, at, end)
+        own, at = read_varint(data, at, end)
+        length, at = read_varint(data, at, end)
+        if shared > len(key) or shared + own > MAX_KEY_BYTES or at + own + length > end:
+            raise WireError("an entry does not fit its block")
+        key = key[:shared] + data[at : at + own]
+        at += own + length
+        yield key, data[at - length : at]
+
+
+def _checksum(data: bytes) -> int:
+    """CRC-32C, masked by a rotation and a constant."""
+    table, crc = _crc_table(), 0xFFFFFFFF
+    for byte in data:
+        crc = table[(crc ^ byte) & 0xFF] ^ crc >> 8
+    crc ^= 0xFFFFFFFF
+    return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
+
+
+@cache
+def _crc_table() -> list[int]:
+    table = list(range(256))
+    for _ in range(8):
+        table = [crc >> 1 ^ (0x82F63B78 if crc & 1 else 0) for crc in table]
+    return table
