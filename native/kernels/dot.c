@@ -29,6 +29,7 @@ typedef struct {
     int64_t width, rows, experts; /* rows of the outputs */
     int64_t chunks;               /* for one batch */
     bool has_floats, has_codes;
+    int lookahead;
 
     float *normed;          /* x's rows, if there is a gain and a float matrix */
     activations *quantized; /* x's rows, if there is a quantized matrix */
@@ -78,6 +79,7 @@ static ws_status read_call(ws_call *call, dot_job *job) {
         job->rows = chosen->shape[0] * chosen->shape[1];
         WS_EXPECT(call, x->shape[0] == chosen->shape[0] || x->shape[0] == job->rows);
     }
+    job->lookahead = lookahead_for(call->l2_bytes);
     int next_input = 3;
     for (int i = 0; i < call->output_count; i++) WS_TRY(read_output(call, job, i, &next_input));
     WS_EXPECT(call, next_input == call->input_count);
@@ -163,7 +165,7 @@ static void multiply_float_panel(const dot_job *job, ws_type type, const uint8_t
         int64_t width = least(run, job->width - first);
         multiply_floats(&(float_product){type, from, width, job->float_rows + rows->first, rows->count, first, sums,
                                          WS_PANEL_ROWS, first > 0,
-                                         from + (one_pass ? PREFETCH_BYTES : width * column_bytes)});
+                                         from + (one_pass ? job->lookahead : width * column_bytes)});
     }
 }
 
@@ -203,9 +205,10 @@ static void run_chunk(void *argument, int64_t chunk, int thread) {
             for (; done < listed; done++)
                 multiply_float_panel(job, matrix->type, panels[done], rows, sums + done * panel_sums);
         } else if (m + 1 == matrices || matrix[1].type != matrix->type) {
-            multiply_quantized(&(quantized_product){
-                matrix->type, panels + done, listed - done, job->width, job->quantized_rows + rows->first, rows->count,
-                sums + done * panel_sums, needed, list_needed(job, &output->after, rows, first_panel, needed)});
+            multiply_quantized(
+                &(quantized_product){matrix->type, panels + done, listed - done, job->width,
+                                     job->quantized_rows + rows->first, rows->count, sums + done * panel_sums, needed,
+                                     list_needed(job, &output->after, rows, first_panel, needed), job->lookahead});
             done = listed;
         }
     }

@@ -22,7 +22,7 @@ typedef struct {
     double (*spin_products)(int64_t rounds, bool integers);
 } ws_level;
 
-enum { WS_MAX_LEVELS = 3, WS_WAYS_TO_READ = 4 };
+enum { WS_MAX_LEVELS = 3, WS_WAYS_TO_READ = 6 };
 
 /* The levels that this CPU has, up to the one that WOODSTAR_ISA names, the best last. */
 ws_status ws_usable_levels(const ws_level *levels[WS_MAX_LEVELS], int *count);

@@ -2,22 +2,25 @@
 #include "kernels/products.h"
 
 /* Several streams at once keep more reads in flight than one does, on some CPUs. */
-INLINE vu read_streams(const uint8_t *bytes, size_t count, int streams, size_t ahead) {
+INLINE vu read_streams(const uint8_t *bytes, size_t count, int streams, size_t far, size_t near) {
     size_t length = count / streams / CACHE_LINE * CACHE_LINE;
     vu seen = {0};
     for (const uint8_t *at = bytes; at < bytes + length; at += CACHE_LINE)
         UNROLLED (stream, streams) {
-            if (ahead) prefetch(at + stream * length + ahead);
+            if (far) prefetch(at + stream * length + far);
+            if (near) prefetch_near(at + stream * length + near);
             seen ^= vu_load(at + stream * length);
         }
     return seen;
 }
 
 void read_cache_lines(const uint8_t *bytes, size_t count, int way) {
-    vu seen = way == 0   ? read_streams(bytes, count, 1, PREFETCH_BYTES)
-              : way == 1 ? read_streams(bytes, count, 2, PREFETCH_BYTES / 2)
-              : way == 2 ? read_streams(bytes, count, 4, PREFETCH_BYTES / 4)
-                         : read_streams(bytes, count, 8, 0);
+    vu seen = way == 0   ? read_streams(bytes, count, 1, 0, 2 * NEAR_BYTES)
+              : way == 1 ? read_streams(bytes, count, 2, 0, NEAR_BYTES)
+              : way == 2 ? read_streams(bytes, count, 4, 0, NEAR_BYTES / 2)
+              : way == 3 ? read_streams(bytes, count, 1, 2 * FAR_BYTES, NEAR_BYTES)
+              : way == 4 ? read_streams(bytes, count, 2, FAR_BYTES, NEAR_BYTES)
+                         : read_streams(bytes, count, 8, 0, 0);
     volatile vu kept = seen;
     (void)kept;
 }

@@ -4,8 +4,13 @@
 
 #include "kernels/kernels.h"
 
-/* How far ahead of a stream of weights to ask for it: enough to cover the memory's latency. More was slower. */
-enum { PREFETCH_BYTES = 1024 };
+/* A stream of weights is fetched in two hops: from memory to the second-level cache, which can wait for many more lines
+ * at once than the first, and from there to the first. These are how far ahead each hop is asked for. */
+enum { FAR_BYTES = 4096, NEAR_BYTES = 512 };
+
+/* AMD's cores up to Zen 3, known here by their small cache, take every prefetch to the first level. A long way ahead
+ * is slower there. */
+INLINE int lookahead_for(size_t l2_bytes) { return l2_bytes >= 1 << 20 ? FAR_BYTES : 2 * NEAR_BYTES; }
 
 /* 32 activations as int8. A lane's sum starts at a multiple of an offset, which centres unsigned codes. */
 typedef struct {
@@ -35,6 +40,7 @@ typedef struct {
     float *sums;
     const float *const *needed_next; /* runs of 32 floats to prefetch along the way, if there are several passes */
     int64_t needed_count;
+    int lookahead; /* bytes, if there is one pass */
 } quantized_product;
 
 #define multiply_quantized AT_LEVEL(multiply_quantized)
@@ -62,4 +68,5 @@ INLINE int tile_vectors(int room, int sums_each) {
     return (int)least(VECTORS_PER_32, fit >= 8 ? 8 : fit >= 4 ? 4 : fit >= 2 ? 2 : 1);
 }
 
-INLINE void prefetch(const uint8_t *line) { __builtin_prefetch(line, 0, 3); }
+INLINE void prefetch(const uint8_t *line) { __builtin_prefetch(line, 0, 2); }
+INLINE void prefetch_near(const uint8_t *line) { __builtin_prefetch(line, 0, 3); }

@@ -116,6 +116,13 @@ INLINE void multiply_part(ws_type type, bool staged, int tokens, int vectors, pa
     }
 }
 
+INLINE int part_bytes_of(ws_type type) {
+    return WS_PANEL_ROWS * 32 * ws_types[type].block_bytes / ws_types[type].block_values;
+}
+
+/* A block's whole header is read before any of its codes, so prefetching leads by that much more. */
+INLINE int header_bytes_of(ws_type type) { return WS_PANEL_ROWS * ws_header_bytes(type); }
+
 /* One tile's work. With each part it prefetches `ahead_step` bytes of each panel, starting at offset `ahead`. */
 typedef struct {
     const uint8_t *const *panels, *staged;
@@ -142,6 +149,10 @@ INLINE void multiply_tile(ws_type type, bool staged, int tokens, const tile *giv
         for (int i = 0; i < panel_count; i++) {
             const uint8_t *ahead = work.panels[i] + work.ahead + nth * work.ahead_step;
             for (int line = 0; line < work.ahead_step; line += CACHE_LINE) prefetch(ahead + line);
+            const uint8_t *near =
+                work.panels[i] + (work.first_part + nth) * part_bytes_of(type) + header_bytes_of(type);
+            for (int line = 0; !staged && line < part_bytes_of(type); line += CACHE_LINE)
+                prefetch_near(near + NEAR_BYTES + line);
             part from = staged ? (part){.codes = work.staged + nth * staged_part_bytes(type)}
                                : part_of(type, work.panels[i], (uint64_t)(work.first_part + nth));
             for (int first = 0; first < VECTORS_PER_32; first += vectors)
@@ -178,10 +189,6 @@ typedef struct {
 
 WS_EACH_QUANTIZED_TYPE(DEFINE_KERNELS)
 static const type_kernels kernels_by_type[WS_TYPE_COUNT] = {WS_EACH_QUANTIZED_TYPE(LIST_KERNELS)};
-
-static int part_bytes_of(ws_type type) {
-    return WS_PANEL_ROWS * 32 * ws_types[type].block_bytes / ws_types[type].block_values;
-}
 
 static void multiply_in_passes(const quantized_product *product, int panel) {
     const type_kernels *kernels = &kernels_by_type[product->type];
@@ -220,9 +227,14 @@ void multiply_quantized(const quantized_product *product) {
         for (int panel = 0; panel < product->panel_count; panel++) multiply_in_passes(product, panel);
         return;
     }
-    tile work = {product->panels, NULL, product->panel_count, 0, product->width / 32, product->rows, product->sums,
-                 /* A block's whole header is read before any of its codes. */
-                 .ahead = PREFETCH_BYTES + WS_PANEL_ROWS * ws_header_bytes(product->type),
+    tile work = {product->panels,
+                 NULL,
+                 product->panel_count,
+                 0,
+                 product->width / 32,
+                 product->rows,
+                 product->sums,
+                 .ahead = product->lookahead + header_bytes_of(product->type),
                  .ahead_step = part_bytes_of(product->type)};
     kernels_by_type[product->type].direct[product->row_count - 1](&work);
 }
