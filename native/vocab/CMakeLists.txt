@@ -1,2 +1,3 @@
-add_library(ws_vocab STATIC added.c bpe.c encode.c image.c lookup.c nfc.c rewrite.c split.c stream.c)
+add_library(ws_vocab STATIC added.c bpe.c encode.c forms.c image.c longest.c lookup.c memo.c merge.c precompiled.c
+                            rewrite.c split.c stream.c unigram.c)
 target_link_libraries(ws_vocab PUBLIC ws_errors)

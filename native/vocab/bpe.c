@@ -1,149 +1,167 @@
-/* Byte-pair encoding of one piece: merge the pair of the lowest rank, the leftmost of equals, until none is left.
- * Symbols form a linked list and their pairs wait in a heap, so a piece of n symbols takes O(n log n). */
-#include "vocab/encoder.h"
+/* Byte-pair encoding of one word, with as little merging as gives the same ids.
+ *
+ * A word that is a token needs none. A byte-level word is cut into fragments between bytes that no merge joins: most
+ * Chinese then falls into single characters, which the memo knows. What is still long is merged a window at a time. */
+#include "vocab/lookup.h"
+#include "vocab/merge.h"
 
-#define NONE UINT32_MAX
-enum { PAIR_BITS = 2 * WS_VOCAB_ID_BITS };
+enum { FIRST_WINDOW = 512, STRETCH = 128, MOST_PER_CHARACTER = 4 };
 
+/* A symbol before any merge. */
 typedef struct {
-    uint32_t id, previous, next;
-    uint32_t slot; /* of the merge of this symbol with the next, or NONE */
-} symbol;
+    uint32_t id;
+    ws_span bytes; /* within the word */
+} letter;
 
 typedef struct {
     const ws_image *vocab;
-    symbol *symbols;
-    uint64_t *heap; /* rank above position. A merge takes one entry and adds up to two, so 2n is room enough. */
-    size_t count, capacity, queued;
-} word;
+    ws_piece word;
+    const uint8_t *at;
+    letter waiting; /* an unknown token, if it has any bytes */
+    letter *letters;
+    uint32_t count;
+} speller;
 
-static uint32_t find_merge(const ws_image *vocab, uint32_t left, uint32_t right) {
-    uint64_t pair = (uint64_t)left << WS_VOCAB_ID_BITS | right;
-    size_t slot = ws_home_slot(pair * 0x9E3779B97F4A7C15u, vocab->merge_homes);
-    for (; slot < vocab->merge_slot_count && vocab->merge_slots[slot] != UINT64_MAX; slot++)
-        if ((vocab->merge_slots[slot] & (((uint64_t)1 << PAIR_BITS) - 1)) == pair) return (uint32_t)slot;
-    return NONE;
+static int32_t find_with_affixes(const speller *self, const uint8_t *start, const uint8_t *end) {
+    const ws_image *vocab = self->vocab;
+    ws_bytes parts[] = {vocab->continuation, {start, (size_t)(end - start)}, vocab->ending};
+    uint8_t key[2 * WS_VOCAB_MAX_AFFIX_BYTES + MOST_PER_CHARACTER], *key_end = key;
+    for (int i = start == self->word.start; i < 2 + (end == self->word.end); key_end += parts[i++].size)
+        memcpy(key_end, parts[i].bytes, parts[i].size);
+    return ws_find_in_model(vocab, key, key_end);
 }
 
-static uint64_t heap_entry(const word *w, uint32_t position) {
-    return w->vocab->merge_slots[w->symbols[position].slot] >> PAIR_BITS << 32 | position;
+static int32_t find_letter(const speller *self, const uint8_t *start, const uint8_t *end) {
+    const ws_image *vocab = self->vocab;
+    if (vocab->continuation.size || vocab->ending.size) return find_with_affixes(self, start, end);
+    return vocab->options & WS_VOCAB_BYTE_LEVEL ? vocab->byte_ids[*start] : ws_find_in_model(vocab, start, end);
 }
 
-static void queue_pair(word *w, uint32_t position) {
-    symbol *left = &w->symbols[position];
-    left->slot = left->next == NONE ? NONE : find_merge(w->vocab, left->id, w->symbols[left->next].id);
-    if (left->slot == NONE) return;
-    uint64_t entry = heap_entry(w, position);
-    size_t hole = w->queued++;
-    for (; hole && w->heap[(hole - 1) / 2] > entry; hole = (hole - 1) / 2) w->heap[hole] = w->heap[(hole - 1) / 2];
-    w->heap[hole] = entry;
+static void add_waiting(speller *self) {
+    if (self->waiting.bytes.end) self->letters[self->count++] = self->waiting;
+    self->waiting.bytes.end = 0;
 }
 
-static uint64_t take_lowest(word *w) {
-    uint64_t lowest = w->heap[0], last = w->heap[--w->queued];
-    size_t hole = 0;
-    for (size_t child = 1; child < w->queued; hole = child, child = 2 * hole + 1) {
-        child += child + 1 < w->queued && w->heap[child + 1] < w->heap[child];
-        if (w->heap[child] >= last) break;
-        w->heap[hole] = w->heap[child];
-    }
-    w->heap[hole] = last;
-    return lowest;
-}
-
-static ws_status merge_symbols(ws_encoder *encoder, word *w) {
-    w->symbols[w->count - 1].next = NONE;
-    for (uint32_t position = 0; position < w->count; position++) {
-        WS_TRY(ws_worked(encoder, 1));
-        queue_pair(w, position);
-    }
-    while (w->queued) {
-        WS_TRY(ws_worked(encoder, 1));
-        uint64_t entry = take_lowest(w);
-        uint32_t position = (uint32_t)entry;
-        symbol *left = &w->symbols[position];
-        if (left->slot == NONE || heap_entry(w, position) != entry) continue; /* the pair has changed since */
-
-        left->id = (uint32_t)w->vocab->merge_results[left->slot];
-        if (left->id >= w->vocab->token_count)
-            return ws_fail(WS_DAMAGED, "The vocabulary image is damaged: a merge gives no token. Make it again.");
-        symbol *right = &w->symbols[left->next];
-        right->slot = NONE;
-        left->next = right->next;
-        if (left->next != NONE) w->symbols[left->next].previous = position;
-        if (left->previous != NONE) queue_pair(w, left->previous);
-        queue_pair(w, position);
-    }
-    return WS_OK;
-}
-
-/* -1 is dropped. Symbols beyond the capacity are counted, for the caller to notice. */
-static void add_symbol(word *w, int32_t id) {
-    if (id < 0) return;
-    uint32_t position = (uint32_t)w->count;
-    if (w->count++ < w->capacity) w->symbols[position] = (symbol){(uint32_t)id, position - 1, position + 1, NONE};
-}
-
-static int32_t find_in_model(const ws_image *vocab, const uint8_t *start, const uint8_t *end) {
-    ws_bytes key = {start, (size_t)(end - start)};
-    int32_t id = ws_image_find(vocab, key, !(vocab->options & WS_VOCAB_BYTE_LEVEL));
-    return id < 0 || vocab->flags[id] & WS_TOKEN_ADDED_ONLY ? -1 : id;
-}
-
-static bool add_as_bytes(word *w, const uint8_t *start, const uint8_t *end) {
-    for (const uint8_t *at = start; at < end; at++)
-        if (w->vocab->byte_ids[*at] < 0) return false;
-    for (const uint8_t *at = start; at < end; at++) add_symbol(w, w->vocab->byte_ids[*at]);
-    return true;
-}
-
-/* One symbol per byte, or per character. As in the reference, an unknown token waits for the next known character,
- * even past characters that fall back to bytes. */
-static ws_status add_symbols(ws_encoder *encoder, word *w, ws_piece piece) {
-    const ws_image *vocab = w->vocab;
-    int32_t waiting = -1;
-    for (const uint8_t *at = piece.start; at < piece.end && w->count <= w->capacity;) {
-        WS_TRY(ws_worked(encoder, 1));
-        const uint8_t *start = at;
-        int32_t id;
-        if (vocab->options & WS_VOCAB_BYTE_LEVEL) {
-            id = vocab->byte_ids[*at++];
-        } else {
-            ws_next_point(&at, piece.end);
-            id = find_in_model(vocab, start, at);
-        }
+/* Adds letters until there are `wanted`, and perhaps MOST_PER_CHARACTER more. As in the reference, an unknown token
+ * waits for the next known character, even past those that fall back to bytes. Without one, a character is dropped. */
+static void spell(speller *self, uint32_t wanted) {
+    const ws_image *vocab = self->vocab;
+    while (self->at < self->word.end && self->count < wanted) {
+        const uint8_t *start = self->at, *end = self->at = ws_after_symbol(vocab, start, self->word.end);
+        ws_span bytes = {(uint32_t)(start - self->word.start), (uint32_t)(end - self->word.start)};
+        int32_t id = find_letter(self, start, end), unknown = vocab->special[WS_ROLE_UNK];
         if (id >= 0) {
-            add_symbol(w, waiting);
-            add_symbol(w, id);
-            waiting = -1;
-        } else if (!(vocab->options & WS_VOCAB_BYTE_FALLBACK && add_as_bytes(w, start, at))) {
-            if (!(vocab->options & WS_VOCAB_FUSE_UNKNOWN)) add_symbol(w, waiting);
-            waiting = vocab->unknown;
+            add_waiting(self);
+            self->letters[self->count++] = (letter){(uint32_t)id, bytes};
+        } else if (ws_falls_back(vocab, start, end)) {
+            while (start < end) self->letters[self->count++] = (letter){(uint32_t)vocab->byte_ids[*start++], bytes};
+        } else if (self->waiting.bytes.end && vocab->options & WS_VOCAB_FUSE_UNKNOWN) {
+            self->waiting.bytes.end = bytes.end;
+        } else if (unknown >= 0) {
+            add_waiting(self);
+            self->waiting = (letter){(uint32_t)unknown, bytes};
         }
     }
-    add_symbol(w, waiting);
-    return w->count <= w->capacity ? WS_OK : ws_scratch_is_full();
+    if (self->at == self->word.end) add_waiting(self);
 }
 
-ws_status ws_merge_piece(ws_encoder *encoder, ws_piece piece) {
-    if (encoder->vocab->options & WS_VOCAB_IGNORE_MERGES) {
-        int32_t whole = find_in_model(encoder->vocab, piece.start, piece.end);
-        if (whole >= 0) {
-            ws_emit(encoder, whole);
-            return WS_OK;
-        }
-    }
-    /* A piece has at most a symbol per byte, and may well fit in less. */
-    size_t size = (size_t)(piece.end - piece.start);
-    size_t room = (size_t)(encoder->limit - encoder->free) / (sizeof(symbol) + 2 * sizeof(uint64_t));
-    if (size > INT32_MAX) return ws_fail(WS_INVALID, "The text has an unbroken piece of over 2 GiB. Cut it up.");
-    word w = {.vocab = encoder->vocab, .capacity = size < room ? size : room};
-    w.symbols = (symbol *)encoder->limit - w.capacity;
-    w.heap = (uint64_t *)w.symbols - 2 * w.capacity;
+/* Tokens are the encoding of their text exactly if every two neighbours are the encoding of theirs. So each window
+ * starts with a token from well before the end of the last one, and if that token comes out again, all is well.
+ * Otherwise `fits` becomes false: the window is too small for this word. */
+static ws_status merge_windows(ws_encoder *encoder, size_t stage, ws_piece word, uint32_t window, bool *fits) {
+    size_t room = (size_t)window + MOST_PER_CHARACTER + 1;
+    speller text = {encoder->vocab, word, word.start, .letters = ws_take(encoder, room, sizeof(letter))};
+    ws_symbol *symbols = ws_take(encoder, room, sizeof *symbols);
+    uint64_t *heap = ws_take(encoder, room, 2 * sizeof *heap);
+    if (!text.letters || !symbols || !heap) return ws_scratch_is_full();
+    for (uint32_t overlap = 0;;) {
+        spell(&text, window);
+        if (!text.count) return WS_OK;
+        for (uint32_t i = 0; i < text.count; i++) symbols[i].id = text.letters[i].id;
+        WS_TRY(ws_merge_symbols(encoder, symbols, text.count, heap));
+        if (overlap && symbols[0].next != overlap) break;
 
-    WS_TRY(add_symbols(encoder, &w, piece));
-    if (!w.count) return WS_OK;
-    WS_TRY(merge_symbols(encoder, &w));
-    for (uint32_t at = 0; at != NONE; at = w.symbols[at].next) ws_emit(encoder, (int32_t)w.symbols[at].id);
+        bool is_last = text.at == word.end;
+        uint32_t at = 0;
+        for (uint32_t next; at < text.count; at = next) {
+            next = symbols[at].next;
+            if (!is_last && (next == text.count || symbols[next].next > window - window / 4)) break;
+            uint32_t start = text.letters[at].bytes.start, end = text.letters[next - 1].bytes.end;
+            ws_emit(encoder, stage, (int32_t)symbols[at].id, word.start + start,
+                    word.start + (end > start ? end : start + 1));
+        }
+        if (is_last) return WS_OK;
+        if (!at) break;
+        overlap = symbols[at].next - at;
+        text.count -= at;
+        memmove(text.letters, text.letters + at, text.count * sizeof(letter));
+    }
+    *fits = false;
     return WS_OK;
+}
+
+/* Whoever watches the merges should see each once, so gets a single window. */
+static ws_status merge_any(ws_encoder *encoder, size_t stage, ws_piece word) {
+    uint32_t size = (uint32_t)(word.end - word.start);
+    size_t count = encoder->count;
+    uint8_t *limit = encoder->limit;
+    for (uint64_t window = encoder->request->on_merge ? size : FIRST_WINDOW;; window *= 4) {
+        bool fits = true;
+        WS_TRY(merge_windows(encoder, stage, word, window < size ? (uint32_t)window : size + 1, &fits));
+        encoder->limit = limit;
+        if (fits) return WS_OK;
+        encoder->count = count;
+    }
+}
+
+/* The common case of a byte-level vocabulary: a few bytes, each with a token. */
+static ws_status merge_fragment(ws_encoder *encoder, size_t stage, ws_piece *fragment) {
+    const uint8_t *bytes = fragment->start;
+    uint32_t count = (uint32_t)(fragment->end - bytes);
+    if (count > WS_FEW_SYMBOLS) return merge_any(encoder, stage, *fragment);
+    ws_symbol symbols[WS_FEW_SYMBOLS];
+    for (uint32_t i = 0; i < count; i++)
+        if ((int32_t)(symbols[i].id = (uint32_t)encoder->vocab->byte_ids[bytes[i]]) < 0)
+            return merge_any(encoder, stage, *fragment);
+    WS_TRY(ws_merge_symbols(encoder, symbols, count, NULL));
+    for (uint32_t at = 0; at < count; at = symbols[at].next)
+        ws_emit(encoder, stage, (int32_t)symbols[at].id, bytes + at, bytes + symbols[at].next);
+    return WS_OK;
+}
+
+static ws_status merge_fragments(ws_encoder *encoder, size_t stage, ws_piece word) {
+    const uint8_t *crossings = encoder->vocab->crossings.bytes, *bytes = word.start;
+    uint32_t size = (uint32_t)(word.end - bytes), start = 0;
+    ws_span fragments[STRETCH + 1];
+    for (uint32_t at = 1; start < size;) {
+        size_t count = 0;
+        for (uint32_t stop = size - at > STRETCH ? at + STRETCH : size; at < stop; at++) {
+            uint32_t pair = (uint32_t)bytes[at] << 8 | bytes[at - 1], crosses = crossings[pair / 8] >> pair % 8 & 1;
+            fragments[count] = (ws_span){start, at};
+            count += !crosses;
+            start = crosses ? start : at;
+        }
+        if (at == size) {
+            if (!start) return merge_fragment(encoder, stage, &word);
+            fragments[count++] = (ws_span){start, size};
+            start = size;
+        }
+        WS_TRY(ws_worked(encoder, STRETCH));
+        if (encoder->memo) WS_TRY(ws_recall(encoder, WS_MEMO_FRAGMENT, merge_fragment, stage, word, fragments, count));
+        for (size_t i = 0; !encoder->memo && i < count; i++)
+            WS_TRY(merge_fragment(encoder, stage,
+                                  &(ws_piece){bytes + fragments[i].start, bytes + fragments[i].end, false}));
+    }
+    return WS_OK;
+}
+
+ws_status ws_run_bpe(ws_encoder *encoder, size_t stage, ws_piece *word) {
+    const ws_image *vocab = encoder->vocab;
+    if (encoder->request->on_merge) return merge_any(encoder, stage, *word);
+    int32_t id = ws_find_in_model(vocab, word->start, word->end);
+    if (id >= 0 && vocab->flags[id] & WS_TOKEN_WHOLE) {
+        ws_emit(encoder, stage, id, word->start, word->end);
+        return WS_OK;
+    }
+    return vocab->crossings.size ? merge_fragments(encoder, stage, *word) : merge_any(encoder, stage, *word);
 }

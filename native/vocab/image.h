@@ -1,4 +1,4 @@
-/* A vocabulary image, used in place. docs/text.md gives the format, and src/woodstar/vocab/image.py writes it.
+/* A vocabulary image, used in place. docs/vocab-image.md gives the format, and src/woodstar/vocab/image.py writes it.
  *
  * The checksum catches accidents; safety does not rest on it. Small tables are checked when the image is opened, and
  * an entry of a large one when it is read, so that opening costs little more than the checksum. */
@@ -20,24 +20,33 @@ enum {
     WS_VOCAB_ID_BITS = 21,
     WS_VOCAB_MAX_STAGES = 32,
     WS_VOCAB_MAX_TOKEN_BYTES = 4096,
+    WS_VOCAB_MAX_AFFIX_BYTES = 16,
+    WS_VOCAB_MAX_SURROUNDING = 16,
     WS_CODE_POINTS = 0x110000,
     WS_POINT_BLOCK = 128,
 };
 
+typedef enum { WS_MODEL_BPE, WS_MODEL_WORDPIECE, WS_MODEL_UNIGRAM, WS_MODEL_LONGEST, WS_MODEL_WORDS } ws_token_model;
+typedef enum { WS_ROLE_PAD, WS_ROLE_UNK, WS_ROLE_BOS, WS_ROLE_EOS, WS_ROLES } ws_role;
+
 enum { /* a token's flags */
        WS_TOKEN_SPECIAL = 1,
        WS_TOKEN_VERBATIM = 2,   /* its key is its spelling, not the bytes that a byte-level spelling stands for */
-       WS_TOKEN_ADDED_ONLY = 4, /* the BPE model does not know it */
+       WS_TOKEN_ADDED_ONLY = 4, /* the model does not know it */
+       WS_TOKEN_WHOLE = 8,      /* BPE encodes its key as this one token */
+       WS_TOKEN_ENDS_WORD = 16, /* the last byte of its text is a space that only another token brings out */
 };
 
 enum { /* the vocabulary's options */
        WS_VOCAB_BYTE_LEVEL = 1,
        WS_VOCAB_BYTE_FALLBACK = 2,
        WS_VOCAB_FUSE_UNKNOWN = 4,
-       WS_VOCAB_IGNORE_MERGES = 8,
+       WS_VOCAB_FLOAT_SCORES = 8,       /* Unigram adds scores as SentencePiece does */
        WS_VOCAB_STRIP_SPACE = 16,       /* decoding drops a space at the start of the text */
        WS_VOCAB_STRIP_FIRST_TOKEN = 32, /* decoding drops every space of the first token */
-       WS_VOCAB_OPTIONS = 63,
+       WS_VOCAB_SPELL_FIRST_TOKEN = 64, /* the first token decodes to its key */
+       WS_VOCAB_TRIM_OFFSETS = 128,     /* a token's offsets leave out the spaces at its ends */
+       WS_VOCAB_OPTIONS = 255,
 };
 
 enum { /* a character's traits: its class in the low byte, then what added tokens ask about their neighbours */
@@ -56,6 +65,11 @@ typedef struct {
     size_t count;
 } ws_id_list;
 
+typedef struct {
+    int32_t ids[WS_VOCAB_MAX_SURROUNDING];
+    size_t count;
+} ws_surrounding;
+
 /* String i is bytes[offsets[i]] up to bytes[offsets[i + 1]]. */
 typedef struct {
     const uint32_t *offsets;
@@ -67,9 +81,34 @@ typedef struct {
     const uint16_t *blocks, *values;
 } ws_point_map;
 
-typedef enum { WS_STAGE_ADDED, WS_STAGE_NFC, WS_STAGE_PREPEND, WS_STAGE_REPLACE, WS_STAGE_SPLIT } ws_stage_kind;
+/* A hash picks a bucket, whose pilot was chosen so that no two keys share a slot. So a lookup never probes. */
+typedef struct {
+    const uint16_t *pilots;
+    uint32_t buckets, slots;
+} ws_perfect_hash;
+
+typedef struct {
+    uint32_t halves[2]; /* of 64 bits: rank, left id and right id, from the top down. All ones in an empty slot */
+    uint32_t merged;
+} ws_merge;
+
+/* The stages that rewrite the text come first. Each uses only some parts of a ws_stage. */
+typedef enum {
+    WS_STAGE_PREPEND,     /* text: the prefix. mode: a ws_prepend_mode */
+    WS_STAGE_REPLACE,     /* moves: the pattern. text: its replacement. mode: WS_REPLACE_ANCHORED or 0 */
+    WS_STAGE_STRIP,       /* mode: the sides */
+    WS_STAGE_MAP,         /* map: offsets of records in `text`, or 0 */
+    WS_STAGE_FORM,        /* the same, and table: ws_composition rows, in order, if the form composes */
+    WS_STAGE_PRECOMPILED, /* table and text: SentencePiece's trie and strings. moves: graphemes, if it goes by those */
+    WS_STAGE_ADDED,       /* table: a trie. text: all tokens' first byte, or 256 flags. mode: the longest's bytes */
+    WS_STAGE_SPLIT,       /* moves: the pattern */
+} ws_stage_kind;
+
+/* A prefix is missing if the text starts neither with it nor with a space. */
 typedef enum { WS_PREPEND_ALWAYS, WS_PREPEND_IF_MISSING, WS_PREPEND_IF_MISSING_AT_START } ws_prepend_mode;
-enum { /* a split's mode: what becomes of a match, and two flags */
+enum { WS_REPLACE_ANCHORED = 1 };
+enum { WS_STRIP_LEFT = 1, WS_STRIP_RIGHT = 2 };
+enum { /* a split's mode: what becomes of a match, and flags */
        WS_SPLIT_ISOLATED,
        WS_SPLIT_REMOVED,
        WS_SPLIT_WITH_PREVIOUS,
@@ -78,14 +117,32 @@ enum { /* a split's mode: what becomes of a match, and two flags */
        WS_SPLIT_BEHAVIOR = 7,
        WS_SPLIT_INVERT = 8,
        WS_SPLIT_BYTES = 16, /* it follows ByteLevel, so each byte counts as the letter that spells it */
+       WS_SPLIT_WORDS = 32, /* its parts are short, and their ids depend on nothing but their bytes */
 };
 
-/* One step from text to pieces. `data` is a trie of ws_trie_node (ADDED), the prefix (PREPEND), the pattern's `mode`
- * bytes and then their replacement (REPLACE), or an automaton's moves (SPLIT). */
+/* An automaton is a row of moves for each state: one for each class of character, and one for the end of the text.
+ * split.c explains them. */
+enum { WS_MOVE_MATCHED = 1, WS_MOVE_OVER = 2, WS_MOVE_STUCK = 4 };
+typedef struct {
+    uint16_t row; /* the index of the next state's first move */
+    uint8_t cuts, flags;
+} ws_move;
+
+/* One step from text to words. */
 typedef struct {
     uint32_t kind, mode;
-    ws_bytes data;
+    const uint8_t *ascii; /* [128], of a rewriting stage: what a byte becomes, or 0x80 if that takes a closer look */
+    const ws_move *moves;
+    ws_point_map map;
+    ws_bytes table, text;
 } ws_stage;
+
+/* A record in a stage's text is a byte of flags, the order of a combining class, a size, and that many bytes. */
+enum {
+    WS_RECORD_CHANGES = 1, /* the character is replaced by the bytes; in a normal form, even where it stands alone */
+    WS_RECORD_PADDED = 2,  /* it gets a space on each side */
+    WS_RECORD_JOINS = 4,   /* it may combine with the one before it, or change places with that */
+};
 
 enum { WS_ADDED_LSTRIP = 1, WS_ADDED_RSTRIP = 2, WS_ADDED_SINGLE_WORD = 4 };
 
@@ -98,41 +155,41 @@ typedef struct {
 } ws_trie_node;
 
 typedef struct {
-    uint32_t point, parts[4]; /* unused parts are 0 */
-} ws_decomposition;
-
-typedef struct {
     uint32_t first, second, composed;
 } ws_composition;
 
 typedef struct {
-    uint32_t token_count, options, class_count;
-    int32_t unknown; /* or -1 */
+    uint64_t checksum;
+    uint32_t token_count, options, class_count, model;
+    uint32_t longest_key;      /* in bytes */
+    uint32_t longest_word;     /* in characters: WordPiece takes a longer one for unknown */
+    int32_t special[WS_ROLES]; /* or -1 */
+    ws_surrounding prefix, suffix;
+    ws_id_list ends;
+
     ws_string_table keys, texts;
     const uint8_t *flags;
-    ws_id_list prefix, suffix, ends;
     const int32_t *byte_ids; /* [256]: the token of each byte, or -1 */
+    ws_perfect_hash token_hash, merge_hash;
+    const uint32_t *token_slots; /* an id, below the low bits of its key's hash */
+    const ws_merge *merges;
+    ws_bytes stems;                /* a Bloom filter of all that a key starts with, short of the whole key */
+    ws_bytes crossings;            /* a bit for each pair of bytes that a merge may join; or empty */
+    ws_bytes continuation, ending; /* what marks a token inside a word, and at its end */
+    const double *scores;
+    double unknown_score;
 
-    /* Two hash tables with linear probing. A hash picks one of the first `homes` slots, and probes never wrap. */
-    ws_id_list token_slots;
-    const uint64_t *merge_slots; /* rank, left id and right id, from the high bits down; all ones where empty */
-    const int32_t *merge_results;
-    size_t merge_slot_count;
-    uint32_t token_homes, merge_homes;
-
-    ws_stage stages[WS_VOCAB_MAX_STAGES];
-    size_t stage_count;
     ws_point_map traits;
     const uint16_t *byte_traits; /* [256]: of each byte's letter */
-
-    ws_point_map nfc_traits;
-    const ws_decomposition *decompositions;
-    const ws_composition *compositions;
-    size_t decomposition_count, composition_count;
+    size_t stage_count;
+    ws_stage stages[WS_VOCAB_MAX_STAGES];
 } ws_image;
 
-/* `image` is aligned to 8 bytes and outlives `vocab`, which owns nothing and needs no closing. */
+/* `image` is aligned to 8 bytes and outlives `vocab`, which owns nothing, needs no closing and may be copied. */
 ws_status ws_image_open(const void *image, size_t size, ws_image *vocab);
+
+/* `id` may be -1, for none. BOS and EOS also become all that goes before a text, and after it. */
+ws_status ws_image_set_special(ws_image *vocab, ws_role role, int32_t id);
 
 uint64_t ws_image_hash(const void *data, size_t size);
 
@@ -141,8 +198,6 @@ int32_t ws_image_find(const ws_image *vocab, ws_bytes key, bool verbatim);
 
 /* The key or the decoded text of a token. `id` is below the token count. */
 ws_bytes ws_image_string(const ws_string_table *table, uint32_t id);
-
-static inline size_t ws_home_slot(uint64_t hash, uint32_t homes) { return (size_t)((hash >> 32) * homes >> 32); }
 
 static inline uint16_t ws_point_value(const ws_point_map *map, uint32_t point) {
     return map->values[(size_t)map->blocks[point / WS_POINT_BLOCK] * WS_POINT_BLOCK + point % WS_POINT_BLOCK];

@@ -1,80 +1,206 @@
 /* Cuts a piece where a pattern matches. Python has compiled the pattern to a deterministic automaton.
  *
- * moves[state][class] is twice the next state, plus 1 if a match ends *before* this character: deciding one character
- * late is what lets a pattern look ahead. State 0 is dead, state 1 starts, and the last class is the piece's end. */
+ * A move is WS_MOVE_MATCHED if a match ends *before* its character: deciding one character late is what lets a pattern
+ * look ahead. It is WS_MOVE_OVER if no longer match is possible. Nearly always both come together. Such a move `cuts`,
+ * and leads to where the character takes a new search, so scanning needs no branch at the end of a word, which could
+ * not be predicted. Only a move that is WS_MOVE_STUCK calls for going back.
+ *
+ * The first state starts a search. The second does the same in a gap between matches, and cuts where that ends. */
 #include "vocab/encoder.h"
 
-static inline uint16_t next_class(const ws_image *vocab, bool bytes, const uint8_t **at, const uint8_t *end) {
-    uint16_t traits = bytes ? vocab->byte_traits[*(*at)++] : ws_point_value(&vocab->traits, ws_next_point(at, end));
-    return traits & WS_TRAIT_CLASS;
+enum { ENOUGH_SPANS = 64, STRETCH = 256, MOST_SPANS = ENOUGH_SPANS + STRETCH };
+
+/* Bytes below `direct` have their own traits in `of_byte`. */
+typedef struct {
+    ws_point_map of_point;
+    const uint16_t *of_byte;
+    unsigned direct;
+} classes;
+
+static inline classes classes_for(const ws_image *vocab, const ws_stage *stage) {
+    if (stage->kind == WS_STAGE_SPLIT && stage->mode & WS_SPLIT_BYTES)
+        return (classes){vocab->traits, vocab->byte_traits, 256};
+    return (classes){vocab->traits, vocab->traits.values + (size_t)vocab->traits.blocks[0] * WS_POINT_BLOCK, 128};
 }
 
-/* The end of the match at `start`, or `start` if there is none. `seen` becomes how far the automaton looked. */
-static const uint8_t *match_end(const ws_image *vocab, const ws_stage *stage, const uint8_t *start, const uint8_t *end,
-                                const uint8_t **seen) {
-    const uint16_t *moves = (const uint16_t *)stage->data.bytes;
+static inline size_t next_class(const classes *of, const uint8_t **at, const uint8_t *end) {
+    if (__builtin_expect(**at < of->direct, 1)) return of->of_byte[*(*at)++] & WS_TRAIT_CLASS;
+    return ws_point_value(&of->of_point, ws_next_point(at, end)) & WS_TRAIT_CLASS;
+}
+
+const uint8_t *ws_match_end(const ws_image *vocab, const ws_stage *stage, const uint8_t *start, const uint8_t *end,
+                            const uint8_t **seen) {
+    classes of = classes_for(vocab, stage);
     const uint8_t *at = start, *matched = start;
-    size_t width = vocab->class_count + 1, state = 1;
-    bool bytes = stage->mode & WS_SPLIT_BYTES;
-    while (state && at < end) {
+    ws_move move = {0};
+    while (!(move.flags & WS_MOVE_OVER) && at < end) {
         const uint8_t *before = at;
-        uint16_t move = moves[state * width + next_class(vocab, bytes, &at, end)];
-        if (move & 1) matched = before;
-        state = move >> 1;
+        move = stage->moves[move.row + next_class(&of, &at, end)];
+        if (move.flags & WS_MOVE_MATCHED) matched = before;
     }
     *seen = at;
-    return moves[state * width + width - 1] & 1 ? at : matched;
+    bool to_the_end =
+        !(move.flags & WS_MOVE_OVER) && stage->moves[move.row + vocab->class_count].flags & WS_MOVE_MATCHED;
+    return to_the_end ? at : matched;
 }
 
-/* Gathers the spans of a piece, matches and gaps alike, into the parts that go on to the next stage. */
+/* Finds spans, matches and gaps alike. Each is noted as twice the offset of its end, plus 1 for a match. */
 typedef struct {
-    ws_encoder *encoder;
-    size_t next_stage;
-    uint32_t mode;
+    const ws_stage *stage;
     ws_piece piece;
-    const uint8_t *start, *end; /* the part so far */
-    bool ends_in_match;
-} cutter;
+    const uint8_t *at;
+    size_t row;
+    uint32_t *spans; /* [-1] is the one before these */
+    size_t count;
+} scanner;
 
-static ws_status pass_on(cutter *cut) {
-    const uint8_t *start = cut->start;
-    cut->start = cut->end;
-    if (cut->ends_in_match && (cut->mode & WS_SPLIT_BEHAVIOR) == WS_SPLIT_REMOVED) return WS_OK;
-    return ws_encode_piece(cut->encoder, cut->next_stage, ws_part(cut->piece, start, cut->end));
+static inline void note_span(scanner *scan, const uint8_t *end, bool is_match) {
+    scan->spans[scan->count++] = 2 * (uint32_t)(end - scan->piece.start) + is_match;
+    scan->at = end;
+    scan->row = 0;
 }
 
-static bool joins(uint32_t mode, bool after_match, bool is_match) {
-    switch (mode & WS_SPLIT_BEHAVIOR) {
-    case WS_SPLIT_WITH_PREVIOUS: return is_match && !after_match;
-    case WS_SPLIT_WITH_NEXT: return after_match && !is_match;
-    case WS_SPLIT_CONTIGUOUS: return is_match == after_match;
-    default: return false;
+/* Returns whether it got stuck. */
+static bool scan_stretch(const ws_image *vocab, scanner *scan) {
+    classes of = classes_for(vocab, scan->stage);
+    const ws_move *moves = scan->stage->moves;
+    const uint8_t *at = scan->at, *start = scan->piece.start, *end = scan->piece.end;
+    const uint8_t *stop = end - at > STRETCH ? at + STRETCH : end;
+    uint32_t *span = scan->spans + scan->count;
+    size_t row = scan->row;
+    unsigned flags;
+    do {
+        uint32_t offset = (uint32_t)(at - start);
+        const ws_move *column = moves + next_class(&of, &at, end);
+        __asm__("" : "+r"(column)); /* keeps that addition out of the chain from one state to the next */
+        flags = column[row].flags;
+        *span = 2 * offset + (flags & WS_MOVE_MATCHED);
+        span += column[row].cuts;
+        row = column[row].row;
+    } while (at < stop && !(flags & WS_MOVE_STUCK));
+    scan->at = at;
+    scan->row = row;
+    scan->count = (size_t)(span - scan->spans);
+    return flags & WS_MOVE_STUCK;
+}
+
+/* The search that began after the last span has gone too far. It ends at its best match, or else its first character
+ * is a gap. */
+static ws_status go_back(ws_encoder *encoder, scanner *scan) {
+    const uint8_t *start = scan->piece.start + scan->spans[(ptrdiff_t)scan->count - 1] / 2, *seen;
+    const uint8_t *end = ws_match_end(encoder->vocab, scan->stage, start, scan->piece.end, &seen);
+    bool is_match = end > start;
+    classes of = classes_for(encoder->vocab, scan->stage);
+    if (!is_match) next_class(&of, &end, scan->piece.end);
+    size_t unused = scan->at > end ? (size_t)(scan->at - end) : 0;
+    note_span(scan, end, is_match);
+    return ws_reread(encoder, unused);
+}
+
+static bool is_finished(const ws_image *vocab, const scanner *scan) {
+    bool undecided = scan->piece.open && scan->row != vocab->class_count + 1;
+    return scan->at == scan->piece.end && (scan->row == 0 || undecided);
+}
+
+static ws_status scan_batch(ws_encoder *encoder, scanner *scan) {
+    const ws_image *vocab = encoder->vocab;
+    const uint8_t *end = scan->piece.end;
+    while (scan->count < ENOUGH_SPANS && !is_finished(vocab, scan)) {
+        if (scan->at < end) {
+            const uint8_t *before = scan->at;
+            bool stuck = scan_stretch(vocab, scan);
+            WS_TRY(ws_worked(encoder, (size_t)(scan->at - before)));
+            if (stuck) WS_TRY(go_back(encoder, scan));
+        } else if (scan->row == vocab->class_count + 1) {
+            note_span(scan, end, false);
+        } else if (scan->stage->moves[scan->row + vocab->class_count].flags & WS_MOVE_MATCHED) {
+            note_span(scan, end, true);
+        } else {
+            WS_TRY(go_back(encoder, scan));
+        }
     }
-}
-
-static ws_status add_span(cutter *cut, const uint8_t *end, bool matched) {
-    if (end == cut->end) return WS_OK;
-    bool is_match = matched != (bool)(cut->mode & WS_SPLIT_INVERT);
-    if (!joins(cut->mode, cut->ends_in_match, is_match)) WS_TRY(pass_on(cut));
-    cut->end = end;
-    cut->ends_in_match = is_match;
     return WS_OK;
 }
 
-ws_status ws_split(ws_encoder *encoder, size_t index, ws_piece piece) {
-    const ws_stage *stage = &encoder->vocab->stages[index];
-    cutter cut = {encoder, index + 1, stage->mode, piece, piece.start, piece.start, false};
-    for (const uint8_t *at = piece.start; at < piece.end;) {
-        const uint8_t *seen, *end = match_end(encoder->vocab, stage, at, piece.end, &seen);
-        WS_TRY(ws_reread(encoder, (size_t)(seen - end)));
-        if (end == at) {
-            next_class(encoder->vocab, stage->mode & WS_SPLIT_BYTES, &at, piece.end);
-            continue;
-        }
-        WS_TRY(add_span(&cut, at, false));
-        WS_TRY(add_span(&cut, end, true));
-        at = end;
+/* Gathers spans into the parts that go on to the next stage. A span's kind is 1 for a match, and 0 for a gap. */
+enum { NO_SPAN = 2 };
+typedef struct {
+    unsigned parts_at;         /* bit 2 * kind before + kind after: whether a part ends between two such spans */
+    unsigned keeps;            /* bit kind: whether a part that ends in such a span goes on */
+    uint32_t start, end, kind; /* the part so far, and its last span */
+} cutter;
+
+static cutter cutter_for(uint32_t mode) {
+    enum { GAP_MATCH = 2, MATCH_GAP = 4, MATCH_MATCH = 8, ANY = 14 };
+    bool invert = mode & WS_SPLIT_INVERT;
+    cutter cut = {ANY, 3, 0, 0, NO_SPAN};
+    switch (mode & WS_SPLIT_BEHAVIOR) {
+    case WS_SPLIT_REMOVED: cut.keeps = invert ? 2 : 1; break;
+    case WS_SPLIT_WITH_PREVIOUS: cut.parts_at ^= invert ? MATCH_GAP : GAP_MATCH; break;
+    case WS_SPLIT_WITH_NEXT: cut.parts_at ^= invert ? GAP_MATCH : MATCH_GAP; break;
+    case WS_SPLIT_CONTIGUOUS: cut.parts_at ^= MATCH_MATCH; break;
     }
-    WS_TRY(add_span(&cut, piece.end, false));
-    return pass_on(&cut);
+    return cut;
+}
+
+static size_t gather(cutter *state, const uint32_t *spans, size_t count, ws_span *parts) {
+    cutter cut = *state;
+    ws_span *part = parts;
+    for (size_t i = 0; i < count; i++) {
+        uint32_t kind = spans[i] & 1, ends = cut.parts_at >> (2 * cut.kind + kind) & 1;
+        *part = (ws_span){cut.start, cut.end};
+        part += ends & cut.keeps >> cut.kind;
+        cut.start = ends ? cut.end : cut.start;
+        cut.end = spans[i] / 2;
+        cut.kind = kind;
+    }
+    *state = cut;
+    return (size_t)(part - parts);
+}
+
+static ws_status pass_on(ws_encoder *encoder, size_t index, ws_piece piece, const ws_span *parts, size_t count) {
+    if (encoder->memo && encoder->vocab->stages[index].mode & WS_SPLIT_WORDS)
+        return ws_recall(encoder, WS_MEMO_WORD, ws_encode_piece, index + 1, piece, parts, count);
+    for (size_t i = 0; i < count; i++)
+        WS_TRY(ws_encode_whole(encoder, index + 1, piece.start + parts[i].start, piece.start + parts[i].end));
+    return WS_OK;
+}
+
+/* The last part of an open piece waits, unless it is all gap: a scan can resume anywhere in that. */
+static ws_status hold_last(ws_encoder *encoder, size_t index, ws_piece *piece, const cutter *cut) {
+    ws_piece last = {piece->start + cut->start, piece->start + cut->end, true};
+    uint32_t behavior = encoder->vocab->stages[index].mode & WS_SPLIT_BEHAVIOR;
+    if (cut->kind == 0 && behavior != WS_SPLIT_WITH_PREVIOUS && behavior != WS_SPLIT_WITH_NEXT) {
+        if (cut->keeps & 1)
+            WS_TRY(ws_encode_piece(encoder, index + 1, &last));
+        else
+            last.start = ws_point_start(last.end - 1, last.start);
+    }
+    piece->start = last.start;
+    return WS_OK;
+}
+
+ws_status ws_split(ws_encoder *encoder, size_t index, ws_piece *piece) {
+    const ws_stage *stage = &encoder->vocab->stages[index];
+    if (piece->open && stage->mode & WS_SPLIT_BYTES) return WS_OK; /* it could stop inside a character */
+    uint8_t *limit = encoder->limit;
+    struct {
+        uint32_t spans[1 + MOST_SPANS];
+        ws_span parts[MOST_SPANS + 1];
+    } *batch = ws_take(encoder, 1, sizeof *batch);
+    if (!batch) return ws_scratch_is_full();
+
+    scanner scan = {.stage = stage, .piece = *piece, .at = piece->start, .spans = batch->spans + 1};
+    cutter cut = cutter_for(stage->mode);
+    for (bool finished = false; !finished; scan.count = 0) {
+        batch->spans[0] = 2 * cut.end;
+        WS_TRY(scan_batch(encoder, &scan));
+        size_t count = gather(&cut, scan.spans, scan.count, batch->parts);
+        finished = is_finished(encoder->vocab, &scan);
+        if (finished && !piece->open && cut.keeps >> cut.kind & 1)
+            batch->parts[count++] = (ws_span){cut.start, cut.end};
+        WS_TRY(pass_on(encoder, index, *piece, batch->parts, count));
+    }
+    encoder->limit = limit;
+    return piece->open ? hold_last(encoder, index, piece, &cut) : WS_OK;
 }

@@ -11,7 +11,7 @@ typedef struct {
 
 struct ws_text_stream {
     const ws_image *vocab;
-    bool skip_special, at_start, stopped;
+    bool skip_special, at_start, owes_space, stopped;
     uint8_t partial[4], partial_size; /* a character that is still arriving */
     uint8_t *text;                    /* what the last call showed, then what it held back */
     size_t shown, size;
@@ -19,8 +19,8 @@ struct ws_text_stream {
     stop_string stops[];
 };
 
-/* One push adds at most U+FFFD for a partial character, and again for each byte of the token. */
-enum { MOST_PER_PUSH = 3 * (1 + WS_VOCAB_MAX_TOKEN_BYTES) };
+/* One push adds at most U+FFFD for a partial character, a space, and U+FFFD for each byte of the token. */
+enum { MOST_PER_PUSH = 3 * (2 + WS_VOCAB_MAX_TOKEN_BYTES) };
 
 static size_t stop_bytes(const ws_stream_options *options) {
     size_t total = 0;
@@ -112,7 +112,11 @@ static void add_token(ws_text_stream *stream, uint32_t id) {
         }
         return;
     }
-    for (size_t at = 0; at < text.size; at++) {
+    if (stream->at_start && text.size && vocab->options & WS_VOCAB_SPELL_FIRST_TOKEN)
+        text = ws_image_string(&vocab->keys, id);
+    if (stream->owes_space) add_byte(stream, ' ');
+    stream->owes_space = text.size && vocab->flags[id] & WS_TOKEN_ENDS_WORD;
+    for (size_t at = 0; at < text.size - stream->owes_space; at++) {
         uint32_t strips = at ? WS_VOCAB_STRIP_FIRST_TOKEN : WS_VOCAB_STRIP_FIRST_TOKEN | WS_VOCAB_STRIP_SPACE;
         if (!(stream->at_start && text.bytes[at] == ' ' && vocab->options & strips)) add_byte(stream, text.bytes[at]);
     }

@@ -3,6 +3,7 @@
 An image of a released version must go on opening, so one that exists is never written again.
 """
 
+import contextlib
 import io
 import json
 import tempfile
@@ -40,6 +41,40 @@ def make_sentencepiece_model():
     write_ids("tokenizer.model.json", sentencepiece.SentencePieceProcessor(model_proto=model.getvalue()).encode)
 
 
+# Keys of one and of several characters, one that starts another, and a deletion.
+_RULES = {
+    "ß": "ss",
+    "\t": " ",
+    "\n": " ",
+    "\u3000": " ",
+    "e\u0301": "é",
+    "²": "2",
+    "\u200b": "",
+    "カ": "か",
+    "\r\n": ".",
+}
+_RULES |= {"\u1100": "g", "\u1100\u1161": "가", "\u1100\u1161\u11a8": "각", "½": "1/2"}
+
+
+def make_unigram_model():
+    model = io.BytesIO()
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder), Path("rules.tsv").open("w") as rules:
+        for rule in _RULES.items():
+            print(*(" ".join(f"{ord(character):X}" for character in side) for side in rule), sep="\t", file=rules)
+        rules.flush()
+        sentencepiece.SentencePieceTrainer.train(
+            sentence_iterator=iter(texts(300, 1)),
+            model_writer=model,
+            vocab_size=500,
+            hard_vocab_limit=False,
+            character_coverage=0.98,
+            normalization_rule_tsv=rules.name,
+            minloglevel=2,
+        )
+    (FIXTURES / "unigram.model").write_bytes(model.getvalue())
+    write_ids("unigram.model.json", sentencepiece.SentencePieceProcessor(model_proto=model.getvalue()).encode, _RULES)
+
+
 def make_image(path):
     tokenizer = Tokenizer(models.BPE())
     tokenizer.normalizer = normalizers.Sequence([normalizers.Prepend("+"), normalizers.Replace("\r\n", "\n")])
@@ -55,5 +90,6 @@ def make_image(path):
 
 if __name__ == "__main__":
     make_sentencepiece_model()
+    make_unigram_model()
     if not (image := FIXTURES / f"version-{VERSION}.vocab").exists():
         make_image(image)

@@ -1,11 +1,12 @@
 """Write src/woodstar/vocab/unicode.json by probing `tokenizers`.
 
 Its regexes, its pre-tokenizers and its normalizers each follow another version of Unicode, so no one edition of the
-standard's tables gives its ids. Run: python tests/vocab/make_unicode_tables.py (about a minute).
+standard's tables gives its ids. Run: python tests/vocab/make_unicode_tables.py (about two minutes).
 """
 
 import json
 import string
+import struct
 from itertools import groupby, pairwise
 from pathlib import Path
 
@@ -96,7 +97,74 @@ def normalization():
     }
 
 
+def changes(normalizer):
+    """What each character becomes on its own, if that is not itself."""
+    others = [character for character in CHARACTERS if character not in "|\uff5c"]
+    results = normalizer.normalize_str("|".join(others)).split("|")
+    found = dict(zip(others, results, strict=True)) | {"\uff5c": normalizer.normalize_str("\uff5c")}
+    return {character: result for character, result in found.items() if result != character}
+
+
+def rows(changed):
+    return [[ord(character), *map(ord, result)] for character, result in changed.items()]
+
+
+def rewriting():
+    def bert(option):
+        options = dict.fromkeys(["clean_text", "handle_chinese_chars", "strip_accents", "lowercase"], False)
+        return changes(normalizers.BertNormalizer(**options | {option: True}))
+
+    def deleted(changed):
+        return edges(character for character, result in changed.items() if not result)
+
+    cleaned, nmt = bert("clean_text"), changes(normalizers.Nmt())
+    compatible = {
+        character: parts for character, parts in changes(normalizers.NFKD()).items() if parts != nfd(character)
+    }
+    return {
+        "compatible": rows(compatible),
+        "lowercase": rows(changes(normalizers.Lowercase())),
+        "accent": deleted(changes(normalizers.StripAccents())),
+        "bert_accent": deleted(bert("strip_accents")),
+        "bert_chinese": edges(bert("handle_chinese_chars")),
+        "bert_control": deleted(cleaned),
+        "bert_space": edges(character for character, result in cleaned.items() if result),
+        "nmt_control": deleted(nmt),
+        "nmt_space": edges(character for character, result in nmt.items() if result),
+    }
+
+
+def graphemes():
+    """The classes of UAX #29, as far as `Precompiled` shows them.
+
+    Under a map from every first byte to X, it writes an X for each cluster of under 6 bytes, and for each character
+    of a longer one.
+    """
+    units = [256 << 10] + [0] * 1023
+    for byte in range(1, 256):
+        units[256 + byte], units[512 + byte] = 768 << 10 | 0x100 | byte, 1 << 31 | 2 * (byte == ord("\n"))
+    counter = normalizers.Precompiled(struct.pack("<1025I", 4096, *units) + b"X\0\n\0")
+    candidates = [character for character in CHARACTERS[32:] if not 0x20000 <= ord(character) < 0xE0000]
+
+    def giving(count, template):
+        lines = counter.normalize_str("\n".join(map(template.format, candidates))).split("\n")
+        return {character for character, line in zip(candidates, lines, strict=True) if len(line) == count}
+
+    trailing = giving(1, "a{}")
+    found = {
+        "trailing": trailing,
+        "prepend": giving(1, "{}a"),
+        "control": giving(2, "{}\u0301\u0301") | set(CHARACTERS[:32]),
+        "picture": giving(4, "{}\u200d©\u0301"),
+        "extend": giving(5, "©{}\u200d©\u0301") & trailing,
+        "consonant": giving(4, "{}\u094d\u0915\u0301"),
+        "linker": giving(4, "\u0915{}\u0915\u0301") & trailing,
+        "in_conjunct": giving(5, "\u0915\u094d{}\u0915\u0301") & trailing,
+    }
+    return {f"grapheme_{name}": edges(characters) for name, characters in found.items()}
+
+
 if __name__ == "__main__":
-    tables = {"cases": cases(), **normalization(), **sets()}
+    tables = {"cases": cases(), **normalization(), **rewriting(), **graphemes(), **sets()}
     lines = [f"{json.dumps(name)}:{json.dumps(table, separators=(',', ':'))}" for name, table in tables.items()]
     TARGET.write_text("{\n" + ",\n".join(lines) + "\n}\n")

@@ -1,14 +1,18 @@
 """Seeded texts, and small tokenizers made by the reference library."""
 
+import base64
 import json
 import random
+from collections import Counter
 from functools import cache
+from pathlib import Path
 
 import gguf
 import numpy as np
-from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, trainers
+from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, processors, trainers
 
 from woodstar import Vocab
+from woodstar.vocab import contents
 from woodstar.vocab.importers import build_image
 
 _WORDS = """
@@ -85,6 +89,57 @@ def sentencepiece_tokenizer(legacy=True, byte_tokens=range(256), **model):
     steps = [decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse(), decoders.Strip(" ", 1, 0)]
     tokenizer.decoder = decoders.Sequence(steps)
     return tokenizer
+
+
+@cache
+def _pieces():
+    """Frequent stretches of the sample texts. Some characters are left out, to be unknown."""
+    text = "".join(texts(400, 1)).replace(" ", "▁")
+    counts = Counter(text[at : at + size] for size in (1, 2, 3, 4, 6) for at in range(len(text) - size))
+    return [piece for piece, _ in counts.most_common(1500) if not set(piece) & set("🦉ß\0")]
+
+
+def unigram_tokenizer(byte_fallback=False):
+    """Scores are coarse, so that many paths tie."""
+    rng = random.Random(0)
+    pieces = [*_pieces(), *(f"<0x{byte:02X}>" for byte in range(256) if byte_fallback)]
+    scores = [("<unk>", 0.0), ("</s>", 0.0), *((piece, -rng.randint(2, 30) / 3) for piece in pieces)]
+    tokenizer = Tokenizer(models.Unigram(scores, 0, byte_fallback))
+    tokenizer.add_special_tokens(["<unk>", "</s>"])
+    tokenizer.pre_tokenizer = pre_tokenizers.Metaspace()
+    tokenizer.decoder = decoders.Sequence([decoders.Metaspace(), *[decoders.ByteFallback()] * byte_fallback])
+    tokenizer.post_processor = processors.TemplateProcessing("$A </s>", special_tokens=[("</s>", 1)])
+    return tokenizer
+
+
+def wordpiece_tokenizer(lowercase=True, prefix="##", **model):
+    special = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
+    words = [piece for piece in _pieces() if "▁" not in piece and piece.isprintable() and piece.split() == [piece]]
+    words = [word.lower() for word in words] if lowercase else words
+    tokens = dict.fromkeys([*special, *words, *(prefix + word for word in words[:600])])
+    pieces = {token: id for id, token in enumerate(tokens)}
+    tokenizer = Tokenizer(models.WordPiece(pieces, unk_token="[UNK]", continuing_subword_prefix=prefix, **model))
+    tokenizer.add_special_tokens(special)
+    tokenizer.normalizer = normalizers.BertNormalizer(lowercase=lowercase)
+    tokenizer.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
+    tokenizer.decoder = decoders.WordPiece(prefix)
+    tokenizer.post_processor = processors.BertProcessing(("[SEP]", 3), ("[CLS]", 2))
+    return tokenizer
+
+
+def character_map():
+    """The one that SentencePiece compiled into a fixture."""
+    model = built(Path(__file__).with_name("fixtures") / "unigram.model")
+    step = contents.description(model)["parts"]["normalizer"]["normalizers"][0]
+    return normalizers.Precompiled(base64.b64decode(step["precompiled_charsmap"]))
+
+
+KINDS = {
+    "byte-level": byte_tokenizer,
+    "sentencepiece": sentencepiece_tokenizer,
+    "wordpiece": wordpiece_tokenizer,
+    "unigram": unigram_tokenizer,
+}
 
 
 def built(path):

@@ -147,7 +147,7 @@ def test_a_signal_interrupts_a_long_text(vocab):
         if len(seen) == 3:  # without polling, Python would see one signal, after the call
             raise KeyboardInterrupt
 
-    text = "the" * 3_000_000
+    text = "the" * 30_000_000
     previous = signal.signal(signal.SIGVTALRM, interrupt)
     try:
         with pytest.raises(KeyboardInterrupt):

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from tokenizers import AddedToken, normalizers, pre_tokenizers
 
-from tests.vocab.samples import byte_tokenizer, ours, sentencepiece_tokenizer, texts
+from tests.vocab.samples import KINDS, byte_tokenizer, character_map, ours, texts
 from woodstar import Vocab, WoodstarError
 from woodstar.runtime._native.vocab import hash_bytes
 from woodstar.vocab import TextStream, encode_prompt
@@ -78,14 +78,16 @@ def test_any_flipped_bit_is_noticed():
             Vocab(changed)
 
 
-@pytest.mark.parametrize("make", [byte_tokenizer, sentencepiece_tokenizer])
-def test_damage_under_a_correct_checksum_is_survived(make, tmp_path):
+@pytest.mark.parametrize("kind", KINDS)
+def test_damage_under_a_correct_checksum_is_survived(kind, tmp_path):
     """Each image is refused, or gives ids in range. Under a sanitizer, this also shows that no read strays."""
-    reference = make()
-    reference.normalizer = normalizers.Sequence(
-        [normalizers.NFC(), normalizers.Prepend("▁"), normalizers.Replace("t", "é")]
+    reference = KINDS[kind]()
+    steps = [normalizers.NFC(), normalizers.Prepend("▁"), normalizers.Replace("t", "é")]
+    steps += {"wordpiece": [normalizers.BertNormalizer()], "unigram": [character_map(), normalizers.Strip()]}.get(
+        kind, []
     )
-    if make is sentencepiece_tokenizer:
+    reference.normalizer = normalizers.Sequence(steps)
+    if kind == "sentencepiece":
         reference.pre_tokenizer = pre_tokenizers.Metaspace()
     reference.add_tokens([AddedToken("<a>", lstrip=True, rstrip=True, special=True), AddedToken("1", single_word=True)])
     ours(reference, tmp_path).save(tmp_path / "v")
@@ -93,7 +95,7 @@ def test_damage_under_a_correct_checksum_is_survived(make, tmp_path):
     (count,) = struct.unpack_from("<I", image, 24)
     extents = [(24, 8 + 12 * count), *(struct.unpack_from("<II", image, 36 + 12 * index) for index in range(count))]
     rng, text, opened = random.Random(0), "".join(texts(20, extra=["<a>"])), 0
-    for _ in range(1500):
+    for _ in range(800):
         changed = np.frombuffer(image, np.uint8).copy()
         offset, size = rng.choice([extent for extent in extents if extent[1]])
         for _ in range(rng.choice([1, 1, 3, 40])):
@@ -104,9 +106,10 @@ def test_damage_under_a_correct_checksum_is_survived(make, tmp_path):
             opened += 1
             ids = encode_prompt(vocab, [text[:50], text[50:]])
             assert all(0 <= id < len(vocab) for id in ids)
+            vocab.encode_batch([text], offsets=True, threads=1)
             vocab.decode(np.arange(0, len(vocab), 7))
             vocab.token_to_id(vocab.id_to_token(rng.randrange(len(vocab))))
             stream = TextStream(vocab, ["never"])
             for id in ids[:50]:
                 stream.push(id)
-    assert 300 < opened < 1400
+    assert 150 < opened < 750

@@ -35,6 +35,12 @@ def small_document():
     return json.loads(tokenizer.to_str())
 
 
+def test_a_unigram_model_with_a_character_map_gives_sentencepieces_ids():
+    vocab = Vocab.load(MODEL.with_name("unigram.model"))
+    for text, ids in json.loads(MODEL.with_name("unigram.model.json").read_text()):
+        assert vocab.encode(text) == ids, ascii(text)
+
+
 def test_tokenizer_model_gives_sentencepieces_ids():
     vocab = Vocab.load(MODEL)
     for text, ids in json.loads(MODEL.with_suffix(".model.json").read_text()):
@@ -96,21 +102,21 @@ def test_a_damaged_image_in_the_cache_is_built_again(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("part", "change", "message"),
     [
-        ("model", {"type": "Unigram"}, "model 'Unigram'"),
+        ("model", {"type": "LongestMatch"}, "model 'LongestMatch'"),
         ("model", {"dropout": 0.1}, "dropout"),
-        ("model", {"end_of_word_suffix": "</w>"}, "end_of_word_suffix"),
+        ("model", {"end_of_word_suffix": "</w>"}, "byte_fallback together with a subword"),
         ("model", {"merges": ["a c"]}, "merge 'a c' needs the token 'c'"),
         ("model", {"merges": ["a b a"]}, "not a pair"),
         ("model", {"vocab": {"a": 0, "b": 0}}, "both have the id 0"),
         ("model", {"vocab": {"a": 10**12}}, "id 1000000000000"),
         ("model", {"unk_token": "?"}, "unk_token"),
-        ("normalizer", {"type": "NFKC"}, "normalizer 'NFKC'"),
-        ("normalizer", {"type": "Replace", "pattern": {"Regex": " +"}, "content": " "}, "regular expression"),
+        ("normalizer", {"type": "ByteLevel"}, "normalizer 'ByteLevel'"),
+        ("normalizer", {"type": "Replace", "pattern": {"Regex": r"\b"}, "content": " "}, "the construct at"),
         ("normalizer", {"normalizers": [{"type": "NFC"}] * 99}, "steps"),
-        ("pre_tokenizer", {"type": "Whitespace"}, "pre-tokenizer 'Whitespace'"),
-        ("post_processor", {"type": "RobertaProcessing"}, "RobertaProcessing"),
+        ("pre_tokenizer", {"type": "UnicodeScripts"}, "pre-tokenizer 'UnicodeScripts'"),
+        ("post_processor", {"type": "Novel"}, "post-processor 'Novel'"),
         ("post_processor", {"special_tokens": {"<s>": {"ids": [9]}}}, "adds the id 9"),
-        ("decoder", {"type": "WordPiece"}, "decoder 'WordPiece'"),
+        ("decoder", {"type": "CTC"}, "decoder 'CTC'"),
     ],
 )
 def test_what_tokenizer_json_has_and_we_lack_is_named(part, change, message, tmp_path):
@@ -152,8 +158,8 @@ def test_a_damaged_tokenizer_model(tmp_path):
         path.write_bytes(model[:size] + rng.randbytes(1) + model[size + 1 :])
         with suppress(WoodstarError):
             built(path).encode("the rain")
-    path.write_bytes(model + b"\x12\x02\x18\x01")  # a trainer_spec whose model_type is UNIGRAM
-    with pytest.raises(WoodstarError, match="Unigram"):
+    path.write_bytes(model + b"\x12\x02\x18\x03")  # a trainer_spec whose model_type is WORD
+    with pytest.raises(WoodstarError, match="model of words"):
         built(path)
 
 
@@ -181,7 +187,7 @@ def test_sentencepiece_in_gguf(changes, ids, tmp_path):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"model": "bert"}, "tokenizer model 'bert'"),
+        ({"model": "rwkv"}, "tokenizer model 'rwkv'"),
         ({"model": None}, "tokenizer.ggml.model' is missing"),
         ({"model": "gpt2", "pre": "chameleon"}, "split rule 'chameleon'.*qwen2"),
         ({"model": "gpt2"}, "does not name its split rule"),
@@ -198,7 +204,7 @@ def test_bad_gguf_metadata_is_named(changes, message, tmp_path):
 
 
 def test_sources_that_hold_no_tokenizer(tmp_path):
-    with pytest.raises(WoodstarError, match=r"neither tokenizer.json nor tokenizer.model"):
+    with pytest.raises(WoodstarError, match=r"no tokenizer.json, tokenizer.model or vocab.txt"):
         Vocab.load(tmp_path)
     with pytest.raises(WoodstarError, match="does not exist"):
         Vocab.load(tmp_path / "absent.json")

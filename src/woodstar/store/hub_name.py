@@ -11,7 +11,7 @@ _NAMES = (
     re.compile(rf"(?P<repository>{_WORD}/{_WORD})(?:@(?P<revision>{_REVISION}))?(?::(?P<quant>{_WORD}))?", re.ASCII),
     re.compile(rf"(?P<repository>{_WORD}/{_WORD}):(?P<quant>{_WORD})@(?P<revision>{_REVISION})", re.ASCII),
 )
-_FILE_ENDINGS = (".gguf", ".safetensors", ".json", ".model", ".vocab", ".bin")
+_FILE_ENDINGS = (".gguf", ".safetensors", ".json", ".model", ".vocab", ".lz4", ".tsv", ".txt", ".bin")
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from woodstar.store.hub_name import HubName
 
 DEFAULT_QUANT = "Q4_K_M"
 
-_TOKENIZERS = ("tokenizer.json", "tokenizer.model")
+_TOKENIZERS = ("tokenizer.json", "tokenizer.model", "vocab.txt")
 _SETTINGS = (
     "config.json",
     "generation_config.json",

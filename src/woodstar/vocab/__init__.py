@@ -1,6 +1,6 @@
 """Text to token ids and back. Only `Vocab` is public."""
 
 from woodstar.vocab.stream import TextStream
-from woodstar.vocab.vocabulary import Vocab, control_tokens, encode_prompt, end_tokens, load_vocab
+from woodstar.vocab.vocabulary import Vocab, control_tokens, encode_prompt, end_tokens, load_vocab, token_bytes
 
-__all__ = ["TextStream", "Vocab", "control_tokens", "encode_prompt", "end_tokens", "load_vocab"]
+__all__ = ["TextStream", "Vocab", "control_tokens", "encode_prompt", "end_tokens", "load_vocab", "token_bytes"]

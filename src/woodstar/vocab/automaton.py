@@ -18,6 +18,8 @@ MAX_CLASSES = 256
 MAX_PLACES = 4000
 MAX_STEPS = 1_000_000
 _MATCH = 0
+_MATCHED, _OVER, _STUCK = 1, 2, 4
+_MOVE = np.dtype([("row", "<u2"), ("cuts", "u1"), ("flags", "u1")])
 
 
 class Alphabet:
@@ -123,19 +125,33 @@ def _too_complex() -> WoodstarError:
     return WoodstarError("a split pattern is too complex to compile")
 
 
-def compile_pattern(pattern: Node, alphabet: Alphabet) -> NDArray[np.uint16]:
-    """[states, classes + 1]: twice the next state, plus 1 if a match ends before the character."""
+def compile_pattern(pattern: Node, alphabet: Alphabet) -> NDArray[np.void]:
+    """[states, classes + 1] moves. The first state starts a search, and the second does so in a gap."""
     graph = _Graph(pattern, alphabet)
-    states: list[tuple[int, ...]] = [(), (graph.start,)]
-    numbers = {state: number for number, state in enumerate(states)}
-    moves = []
-    for state in states:  # which grows meanwhile
-        for column in range(len(alphabet.classes) + 1):
+    width = len(alphabet.classes) + 1
+    states: list[tuple[int, ...]] = [(graph.start,), (graph.start,)]
+    rows: dict[tuple[int, ...], int] = {(): width}  # a search that fails at once is in a gap
+    moves: list[tuple[int, bool, int]] = []
+    for number, state in enumerate(states):  # which grows meanwhile
+        for column in range(width):
             following, matched = graph.move(state, column)
-            if following not in numbers:
-                numbers[following] = len(states)
+            if following not in rows:
+                rows[following] = len(states) * width
                 states.append(following)
-            moves.append(2 * numbers[following] + matched)
-        if len(states) > MAX_PLACES:
+            if following or number < 2:
+                moves.append(
+                    (rows[following], number == 1 and bool(following), _MATCHED * matched | _OVER * (not following))
+                )
+            elif matched:
+                moves.append((moves[column][0], True, _MATCHED | _OVER))
+            else:
+                moves.append((0, False, _OVER | _STUCK))
+        if len(states) > MAX_PLACES or len(states) * width > 2**16:
             raise _too_complex()
-    return np.array(moves, np.uint16).reshape(len(states), -1)
+    return np.array(moves, _MOVE).reshape(len(states), width)
+
+
+def ignored_bytes(moves: NDArray[np.void], classes: NDArray[np.uint16]) -> NDArray[np.bool_]:
+    """For each ASCII character, whether no match starts with it."""
+    ignored: NDArray[np.bool_] = moves["flags"][0, classes[:128]] & _OVER != 0
+    return ignored

@@ -1,107 +1,119 @@
-"""Writes the vocabulary image. docs/text.md gives the format, and native/vocab/image.h the same constants."""
+"""Writes the vocabulary image. docs/vocab-image.md gives the format, and native/vocab/image.h the same constants."""
 
+import json
 import re
 import struct
-import unicodedata
-from collections.abc import Iterable, Sequence
-from dataclasses import replace
+import zlib
+from collections.abc import Sequence
+from dataclasses import asdict
 
 import numpy as np
+from numpy.typing import NDArray
 
 from woodstar.errors import WoodstarError
 from woodstar.runtime import _native
-from woodstar.vocab import regex, tables, unicode
-from woodstar.vocab.automaton import Alphabet, compile_pattern
-from woodstar.vocab.definition import (
-    AddedToken,
-    Behavior,
-    Decoder,
-    Definition,
-    Nfc,
-    Prepend,
-    Replace,
-    Rewrite,
-    Split,
-    Stage,
-)
-from woodstar.vocab.spelling import BYTE_LETTERS, token_key, utf8
+from woodstar.vocab import shortcuts, tables
+from woodstar.vocab.container import bits, join_sections, limit, packed_ids
+from woodstar.vocab.definition import Decoder, Definition, Model
+from woodstar.vocab.spelling import BYTE_LETTERS, token_key
+from woodstar.vocab.stages import Stages
 
 MAX_TOKENS = 2**tables.ID_BITS - 1
 MAX_MERGES = 2 ** (64 - 2 * tables.ID_BITS) - 1
 MAX_TOKEN_BYTES = 4096
-MAX_ADDED_BYTES = 1_000_000
-MAX_STAGES = 32
-MAX_IMAGE_BYTES = 2**31
+MAX_AFFIX_BYTES = 16
+MAX_SURROUNDING = 16
+UNKNOWN_PENALTY = 10.0
 
-_SPECIAL, _VERBATIM, _ADDED_ONLY = 1, 2, 4
-_ADDED, _NFC, _PREPEND, _REPLACE, _SPLIT = range(5)
-_WORD, _SPACE = 0x100, 0x200
+_SPECIAL, _VERBATIM, _ADDED_ONLY, _WHOLE, _ENDS_WORD = 1, 2, 4, 8, 16
 _BYTE_TOKEN = re.compile(r"<0x([0-9A-Fa-f]{2})>")
-
-_Step = tuple[int, int, bytes]  # kind, mode, data
+_BYTE_TOKENS = [f"<0x{byte:02X}>" for byte in range(256)]
 
 
 def write_image(definition: Definition) -> bytes:
     """Errors are clauses, for the importer to put after the file's name."""
-    _limit(len(definition.tokens), MAX_TOKENS, "tokens")
-    _limit(len(definition.merges), MAX_MERGES, "merges")
-    _limit(len(definition.normalizer) + len(definition.splitter), MAX_STAGES - 3, "normalizing and splitting steps")
+    limit(len(definition.tokens), MAX_TOKENS, "tokens")
+    limit(len(definition.merges), MAX_MERGES, "merges")
+    limit(max(len(definition.prefix), len(definition.suffix)), MAX_SURROUNDING, "ids to add at one end of a text")
     if not definition.tokens:
         raise WoodstarError("it has no tokens")
-    definition = replace(definition, splitter=[*definition.splitter, *_harmless_splits(definition)])
-    alphabet = Alphabet(stage.pattern for stage in definition.splitter if isinstance(stage, Split))
-    sections, token_homes = _token_sections(definition)
-    sections["PAIR"], sections["JOIN"], merge_homes = tables.merge_table(definition.merges)
-    sections |= _stage_sections(definition, alphabet)
-    for tag, ids in (("PREF", definition.prefix), ("SUFF", definition.suffix), ("ENDS", definition.all_ends())):
-        sections[tag] = _ids(ids)
-    unknown = -1 if definition.unknown is None else definition.unknown
-    settings = len(definition.tokens), _options(definition), len(alphabet.classes), unknown, token_homes, merge_homes
-    return _container({"CONF": struct.pack("<IIIiII", *settings), **sections})
+    keys, verbatim = zip(*(token_key(token, definition.byte_level) for token in definition.tokens), strict=True)
+    flags = np.array([_ADDED_ONLY | _VERBATIM * flag for flag in verbatim], np.uint8)
+    flags[list(definition.pieces.values())] ^= _ADDED_ONLY
+    flags[[token.id for token in definition.added.values() if token.special]] |= _SPECIAL
+    if ending := definition.decoder.ending:
+        flags[[token.endswith(ending) for token in definition.tokens]] |= _ENDS_WORD
+    is_ours = definition.model == Model.LongestMatch or definition.as_sentencepiece
+    if definition.byte_fallback and definition.model != Model.BPE and is_ours:
+        flags[[id for id in _byte_ids(definition) if id >= 0]] |= _ADDED_ONLY  # no text spells a fallback
+    stages = Stages(definition)
+    sections = {
+        "CONF": _settings(definition, flags, len(stages.alphabet.classes), max(map(len, keys))),
+        "ROLE": packed_ids(definition.roles()),
+        "PREF": packed_ids(definition.prefix),
+        "SUFF": packed_ids(definition.suffix),
+        "ENDS": packed_ids(definition.all_ends()),
+        **_token_sections(definition, keys, flags),
+        **_model_sections(definition, keys),
+        **stages.normalizer_sections(),
+    }
+
+    # The rest takes an encoder to work out, so a draft of the image does that.
+    draft = _native.vocab.Image(np.frombuffer(join_sections(sections), np.uint8))
+    if definition.model != Model.BPE:
+        sections["STEM"] = draft.stems(max(8, sum(map(len, keys)) // 2))
+    else:
+        flags[list(definition.pieces.values()) if definition.ignore_merges else draft.whole_tokens()] |= _WHOLE
+        sections["FLAG"] = flags.tobytes()
+    stage_sections, names = stages.sections(draft)
+    return join_sections(sections | stage_sections | {"PIPE": _description(definition, names)})
 
 
-def _harmless_splits(definition: Definition) -> list[Split]:
-    """SentencePiece merges a whole text as one piece. Where no merge can cross into a word, each word can go alone.
-
-    The ids are the same, and the heap stays small. A dropped character could join two runs of spaces.
-    """
-    drops_characters = definition.unknown is None
-    if definition.byte_level or definition.ignore_merges or drops_characters or "▁" not in definition.pieces:
-        return []
-    crosses = any("▁" in piece.lstrip("▁") for piece in definition.pieces)
-    return [] if crosses else [Split(regex.parse("▁+"), Behavior.WITH_NEXT)]
-
-
-def _limit(count: int, most: int, things: str) -> None:
-    if count > most:
-        raise WoodstarError(f"it has {count:,} {things}, and the limit is {most:,}")
-
-
-def _ids(ids: Iterable[int]) -> bytes:
-    return np.fromiter(ids, "<i4").tobytes()
-
-
-def _bits(*flags: bool) -> int:
-    return sum(flag << position for position, flag in enumerate(flags))
-
-
-def _options(definition: Definition) -> int:
-    return _bits(
+def _settings(definition: Definition, flags: NDArray[np.uint8], class_count: int, longest_key: int) -> bytes:
+    options = bits(
         definition.byte_level,
         definition.byte_fallback and not definition.byte_level,
         definition.fuse_unknown,
-        definition.ignore_merges,
+        definition.as_sentencepiece,
         definition.decoder.strip_space,
         definition.decoder.strip_first_token,
+        definition.decoder.continuation is not None,
+        definition.trim_offsets,
     )
+    unknown_score = 0.0
+    if definition.model == Model.Unigram:
+        counted = (
+            score for score, flag in zip(definition.scores, flags.tolist(), strict=False) if not flag & _ADDED_ONLY
+        )
+        unknown_score = min(counted, default=0) - UNKNOWN_PENALTY
+        if definition.as_sentencepiece:
+            unknown_score = float(np.float32(unknown_score))
+    longest_word = min(max(definition.longest_word, 0), 2**32 - 1)
+    counts = len(definition.tokens), options, class_count, definition.model, longest_key, longest_word
+    return struct.pack("<6Id", *counts, unknown_score)
+
+
+def _description(definition: Definition, stage_names: list[str]) -> bytes:
+    """What the tables do not tell. The `contents` module reads it."""
+    options = "continuation", "ending", "longest_word", "byte_fallback", "ignore_merges", "fuse_unknown"
+    described = {
+        "parts": definition.parts,
+        "added_tokens": sorted(map(asdict, definition.added.values()), key=lambda token: token["id"]),
+        "model": {"type": definition.model.name, **{name: getattr(definition, name) for name in options}},
+        "stages": stage_names,
+    }
+    return zlib.compress(json.dumps(described, separators=(",", ":")).encode())
 
 
 def _token_text(token: str, decoder: Decoder) -> bytes:
-    for replacement in decoder.replacements:
-        token = _rewritten(token, replacement)
+    continues = decoder.continuation is not None and token.startswith(decoder.continuation)
+    token = token.removeprefix(decoder.continuation or "") if continues else decoder.separator + token
+    for old, new in decoder.replacements:
+        token = token.replace(old, new)
+        limit(len(token), MAX_TOKEN_BYTES, "characters in one token")
     if decoder.byte_tokens and (match := _BYTE_TOKEN.fullmatch(token)):
         return bytes.fromhex(match[1])
-    return token_key(decoder.separator + token, decoder.byte_letters)[0]
+    return token_key(token, decoder.byte_letters)[0]
 
 
 def _is_meant_as_typed(added_token: str, is_piece: bool) -> bool:
@@ -112,8 +124,7 @@ def _is_meant_as_typed(added_token: str, is_piece: bool) -> bool:
     return key.decode(errors="ignore").encode() != key
 
 
-def _token_sections(definition: Definition) -> tuple[dict[str, bytes], int]:
-    keys, verbatim = zip(*(token_key(token, definition.byte_level) for token in definition.tokens), strict=True)
+def _texts(definition: Definition, keys: Sequence[bytes]) -> list[bytes]:
     if definition.byte_level and definition.decoder == Decoder(byte_letters=True):
         texts = list(keys)
     else:
@@ -123,17 +134,24 @@ def _token_sections(definition: Definition) -> tuple[dict[str, bytes], int]:
             texts[token.id] = token.content.encode()
     for id in definition.silent:
         texts[id] = b""
-    _limit(max(map(len, (*keys, *texts))), MAX_TOKEN_BYTES, "bytes in one token")
+    return texts
 
-    flags = np.array(verbatim, np.uint8) * _VERBATIM | _ADDED_ONLY
-    flags[list(definition.pieces.values())] ^= _ADDED_ONLY
-    flags[[token.id for token in definition.added.values() if token.special]] |= _SPECIAL
-    findable = definition.pieces | {content: token.id for content, token in definition.added.items()}
-    slots, homes = tables.token_table(keys, list(findable.values()))
-    byte_tokens = [f"<0x{byte:02X}>" for byte in range(256)]
-    byte_ids = [definition.pieces.get(token, -1) for token in (BYTE_LETTERS if definition.byte_level else byte_tokens)]
-    if definition.byte_level and definition.byte_fallback and -1 in byte_ids and findable.keys() & byte_tokens:
+
+def _byte_ids(definition: Definition) -> list[int]:
+    """A byte-level vocabulary's letters, or else the tokens to fall back to."""
+    if not definition.byte_level:
+        return [definition.pieces.get(token, -1) for token in _BYTE_TOKENS]
+    ids = [definition.pieces.get(letter, -1) for letter in BYTE_LETTERS]
+    if definition.byte_fallback and -1 in ids and definition.pieces.keys() & _BYTE_TOKENS:
         raise WoodstarError("it uses byte_fallback for bytes that ByteLevel lacks, which Woodstar does not support")
+    return ids
+
+
+def _token_sections(definition: Definition, keys: Sequence[bytes], flags: NDArray[np.uint8]) -> dict[str, bytes]:
+    texts = _texts(definition, keys)
+    limit(max(map(len, (*keys, *texts))), MAX_TOKEN_BYTES, "bytes in one token")
+    findable = definition.pieces | {content: token.id for content, token in definition.added.items()}
+    slots, pilots = tables.token_table(keys, flags & _VERBATIM != 0, list(findable.values()))
     return {
         "KOFF": tables.string_offsets(keys),
         "KEYS": b"".join(keys),
@@ -141,87 +159,22 @@ def _token_sections(definition: Definition) -> tuple[dict[str, bytes], int]:
         "TEXT": b"".join(texts),
         "FLAG": flags.tobytes(),
         "FIND": slots,
-        "BYTE": _ids(byte_ids),
-    }, homes
-
-
-def _rewritten(text: str, stage: Rewrite) -> str:
-    match stage:
-        case Nfc():
-            text = unicodedata.normalize("NFC", text)
-        case Prepend(prefix):
-            text = prefix + text
-        case Replace(old, new):
-            text = text.replace(old, new)
-    _limit(len(text), MAX_TOKEN_BYTES, "characters in one token")
-    return text
-
-
-def _added_steps(tokens: Iterable[AddedToken], normalizer: Sequence[Rewrite]) -> list[_Step]:
-    entries: dict[bytes, tuple[int, int]] = {}
-    for token in sorted(tokens, key=lambda token: not token.special):
-        text = token.content
-        for stage in normalizer:
-            text = _rewritten(text, stage)
-        entries.setdefault(text.encode(), (token.id, _bits(token.lstrip, token.rstrip, token.single_word)))
-    _limit(sum(map(len, entries)), MAX_ADDED_BYTES, "bytes of added tokens")
-    return [(_ADDED, 0, tables.trie(entries))] if entries else []
-
-
-def _step(stage: Stage, alphabet: Alphabet) -> _Step:
-    match stage:
-        case Nfc():
-            return _NFC, 0, b""
-        case Prepend(text, when):
-            return _PREPEND, when, utf8(text, "A prefix")
-        case Replace(old, new):
-            return _REPLACE, len(utf8(old, "A pattern")), utf8(old + new, "A replacement")
-        case Split(pattern, behavior, invert, on_bytes):
-            moves = compile_pattern(pattern, alphabet)
-            return _SPLIT, behavior | _bits(invert, on_bytes) << 3, moves.astype("<u2").tobytes()
-
-
-def _stage_sections(definition: Definition, alphabet: Alphabet) -> dict[str, bytes]:
-    added = definition.added.values()
-    steps = [
-        *_added_steps((token for token in added if not token.normalized), ()),
-        *(_step(stage, alphabet) for stage in definition.normalizer),
-        *_added_steps((token for token in added if token.normalized), definition.normalizer),
-        *(_step(stage, alphabet) for stage in definition.splitter),
-    ]
-    entries, data = b"", b""
-    for kind, mode, payload in steps:
-        entries += struct.pack("<IIII", kind, mode, len(data), len(payload))
-        data += _padded(payload)
-
-    traits = alphabet.class_of_points()
-    if any(token.single_word for token in added):
-        traits[unicode.members(unicode.named_set("single_word"))] |= _WORD
-    traits[unicode.members(unicode.named_set("strip"))] |= _SPACE
-    return {
-        "STEP": entries,
-        "DATA": data,
-        "CHAR": tables.point_map(traits),
-        "CHRB": traits[list(map(ord, BYTE_LETTERS))].astype("<u2").tobytes(),
-        **(tables.nfc_sections() if Nfc() in definition.normalizer else {}),
+        "FPIL": pilots,
+        "BYTE": packed_ids(_byte_ids(definition)),
     }
 
 
-def _padded(data: bytes) -> bytes:
-    return data + bytes(-len(data) % 8)
-
-
-def _container(sections: dict[str, bytes]) -> bytes:
-    """Sections with the same bytes share them: a byte-level token's key is also its text."""
-    unsummed = struct.Struct("<8sIIQ")
-    directory = struct.pack("<II", len(sections), 0)
-    size = unsummed.size + len(_padded(directory + bytes(12 * len(sections))))
-    offsets: dict[bytes, int] = {}
-    for tag, data in sections.items():
-        if data not in offsets:
-            offsets[data] = size
-            size += len(_padded(data))
-        _limit(size, MAX_IMAGE_BYTES, "bytes of tables")
-        directory += struct.pack("<4sII", tag.encode(), offsets[data], len(data))
-    body = b"".join(map(_padded, (directory, *offsets)))
-    return unsummed.pack(_native.vocab.MAGIC, _native.vocab.VERSION, size, _native.vocab.hash_bytes(body)) + body
+def _model_sections(definition: Definition, keys: Sequence[bytes]) -> dict[str, bytes]:
+    sections = {}
+    for tag, affix in ("CONT", definition.continuation), ("ENDW", definition.ending):
+        sections[tag], verbatim = token_key(affix, definition.byte_level)
+        limit(len(sections[tag]), MAX_AFFIX_BYTES, "bytes in a subword prefix or suffix")
+        if verbatim and definition.byte_level:
+            raise WoodstarError(f"it marks subwords with {affix!r}, which no byte-level token can hold")
+    if definition.scores or definition.model == Model.Unigram:
+        sections["SCOR"] = np.array(definition.scores + [0] * (len(keys) - len(definition.scores)), "<f8").tobytes()
+    if definition.model != Model.BPE:
+        return sections | {"STEM": b"\xff"}
+    merges = np.array(definition.merges, np.int64).reshape(-1, 4)
+    sections["PAIR"], sections["PPIL"] = tables.merge_table(merges)
+    return sections | {"CROS": shortcuts.crossings(definition, keys, merges)}

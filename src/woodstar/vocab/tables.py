@@ -6,48 +6,69 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from woodstar.errors import WoodstarError
 from woodstar.runtime import _native
-from woodstar.vocab import unicode
 
 ID_BITS = 21
+MERGE = np.dtype([("pair", "<u8"), ("merged", "<u4")])
+"""`pair` is the rank, the left id and the right id, from the top down."""
+
 _POINT_BLOCK = 128
-_NFC_UNSTABLE = 0x100
-_HANGUL_VOWELS, _HANGUL_TRAILS = range(0x1161, 0x1176), range(0x11A8, 0x11C3)
+_GOLDEN, _SCRAMBLE = 0x9E3779B97F4A7C15, np.uint64(0xD6E8FEB86659FD93)
 
 
 def string_offsets(strings: Sequence[bytes]) -> bytes:
     return np.cumsum([0, *map(len, strings)]).astype("<u4").tobytes()
 
 
-def _place(hashes: NDArray[np.uint64]) -> tuple[NDArray[np.int64], int, int]:
-    """Each entry's slot in a half-full table with linear probing; the count of home slots, and of all slots."""
-    homes = 2 * len(hashes)
-    home = ((hashes >> 32) * homes >> 32).astype(np.int64)
-    order = np.argsort(home, kind="stable")
-    # Taken in the order of their homes, each entry lands at its home, or else just after the one before.
-    steps = np.arange(len(order))
-    slots = np.empty_like(home)
-    slots[order] = np.maximum.accumulate(home[order] - steps) + steps
-    return slots, homes, int(slots.max(initial=-1)) + 1
+def _scaled(hashes: NDArray[np.uint64], count: int) -> NDArray[np.int64]:
+    return ((hashes >> 32) * count >> 32).astype(np.int64)
 
 
-def token_table(keys: Sequence[bytes], ids: Sequence[int]) -> tuple[bytes, int]:
-    """The slots, and how many of them are homes."""
-    slots, homes, size = _place(np.fromiter((_native.vocab.hash_bytes(keys[id]) for id in ids), np.uint64))
-    table = np.full(size, -1, "<i4")
-    table[slots] = ids
-    return table.tobytes(), homes
+def _place(hashes: NDArray[np.uint64]) -> tuple[NDArray[np.int64], int, bytes]:
+    """A perfect hash: each entry's slot, the count of slots, and each bucket's pilot. See ws_slot in lookup.h.
+
+    The fullest buckets go first. All of one size try the same pilot at once, and keep it if their slots are free.
+    """
+    slot_count, bucket_count = len(hashes) * 9 // 8 + 8, len(hashes) // 2 + 1
+    buckets = _scaled(hashes, bucket_count)
+    order = np.argsort(buckets, kind="stable")
+    sizes = np.bincount(buckets)[buckets[order]]
+    slots, pilots = np.empty_like(buckets), np.zeros(bucket_count, "<u2")
+    taken, claims = np.zeros(slot_count, np.bool_), np.empty(slot_count, np.int64)
+    for size in np.unique(sizes)[::-1]:
+        waiting = order[sizes == size].reshape(-1, size)  # [buckets, size] entries
+        for pilot in range(2**16):
+            tried = _scaled((hashes[waiting] ^ np.uint64(pilot * _GOLDEN % 2**64)) * _SCRAMBLE, slot_count)
+            claims[tried] = waiting
+            fits = ((claims[tried] == waiting) & ~taken[tried]).all(axis=1)
+            slots[waiting[fits]], taken[tried[fits]], pilots[buckets[waiting[fits, 0]]] = tried[fits], True, pilot
+            waiting = waiting[~fits]
+            if not len(waiting):
+                break
+        else:
+            raise WoodstarError("too many of its tokens or merges have nearly the same hash")
+    return slots, slot_count, pilots.tobytes()
 
 
-def merge_table(merges: Sequence[tuple[int, int, int, int]]) -> tuple[bytes, bytes, int]:
-    """The slots, each slot's merged token, and how many slots are homes. Of merges of one pair, the last counts."""
-    left, right, merged, rank = np.array(merges, np.uint64).reshape(-1, 4)[::-1].T
+def token_table(keys: Sequence[bytes], verbatim: NDArray[np.bool_], ids: Sequence[int]) -> tuple[bytes, bytes]:
+    """The slots and the pilots."""
+    hashes = np.fromiter((_native.vocab.hash_bytes(keys[id]) for id in ids), np.uint64)
+    hashes = np.where(verbatim[ids], ~hashes, hashes)
+    slots, size, pilots = _place(hashes)
+    table = np.full(size, 2**32 - 1, "<u4")
+    table[slots] = (hashes << ID_BITS | np.array(ids, np.uint64)).astype(np.uint32)
+    return table.tobytes(), pilots
+
+
+def merge_table(merges: NDArray[np.int64]) -> tuple[bytes, bytes]:
+    """The slots and the pilots, for [merges, 4] as in a Definition. Of merges of one pair, the last counts."""
+    left, right, merged, rank = merges.astype(np.uint64)[::-1].T
     pairs, kept = np.unique(left << ID_BITS | right, return_index=True)
-    slots, homes, size = _place(pairs * np.uint64(0x9E3779B97F4A7C15))
-    table, results = np.full(size, 2**64 - 1, "<u8"), np.full(size, -1, "<i4")
-    table[slots] = rank[kept] << 2 * ID_BITS | pairs
-    results[slots] = merged[kept]
-    return table.tobytes(), results.tobytes(), homes
+    slots, size, pilots = _place(pairs * np.uint64(_GOLDEN))
+    table = np.full(size * MERGE.itemsize, 0xFF, np.uint8).view(MERGE)
+    table["pair"][slots], table["merged"][slots] = rank[kept] << 2 * ID_BITS | pairs, merged[kept]
+    return table.tobytes(), pilots
 
 
 def trie(entries: Mapping[bytes, tuple[int, int]]) -> bytes:
@@ -74,18 +95,3 @@ def point_map(values: NDArray[np.uint16]) -> bytes:
     numbers = [distinct.setdefault(block.tobytes(), len(distinct)) for block in blocks[starts_run]]
     index: NDArray[np.uint16] = np.array(numbers, "<u2")[np.cumsum(starts_run) - 1]
     return index.tobytes() + b"".join(distinct)
-
-
-def nfc_sections() -> dict[str, bytes]:
-    data = unicode.tables()
-    traits = np.zeros(unicode.POINTS, np.uint16)
-    for order, marks in enumerate(data["marks"], 1):
-        traits[marks] = order
-    _, seconds, composed = zip(*data["compositions"], strict=True)
-    changed = {row[0] for row in data["decompositions"]} - set(composed)
-    traits[[*changed, *seconds, *_HANGUL_VOWELS, *_HANGUL_TRAILS]] |= _NFC_UNSTABLE
-    return {
-        "NFCT": point_map(traits),
-        "NFCD": np.array([row + [0] * (5 - len(row)) for row in data["decompositions"]], "<u4").tobytes(),
-        "NFCC": np.array(data["compositions"], "<u4").tobytes(),
-    }

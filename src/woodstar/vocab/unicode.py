@@ -33,11 +33,19 @@ def members(characters: int) -> NDArray[np.bool_]:
     return np.unpackbits(packed, bitorder="little").view(np.bool_)
 
 
+def set_of(flags: NDArray[np.bool_]) -> int:
+    return int.from_bytes(np.packbits(flags, bitorder="little").tobytes(), "little")
+
+
 @cache
 def named_set(name: str) -> int:
     lengths = tables()[name]  # of the runs outside and inside the set, by turns
-    flags = np.repeat(np.arange(len(lengths)) % 2 == 1, lengths)
-    return int.from_bytes(np.packbits(flags, bitorder="little").tobytes(), "little")
+    return set_of(np.repeat(np.arange(len(lengths)) % 2 == 1, lengths))
+
+
+def strings(name: str) -> dict[int, str]:
+    """What code points become, under decompositions, compatible or lowercase."""
+    return {point: "".join(map(chr, parts)) for point, *parts in tables()[name]}
 
 
 def property_set(name: str) -> int | None:

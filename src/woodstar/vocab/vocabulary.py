@@ -4,19 +4,38 @@ import operator
 import os
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from itertools import accumulate
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from woodstar.errors import WoodstarError
 from woodstar.runtime import _native
+from woodstar.vocab import batch
 from woodstar.vocab.spelling import token_key, token_spelling, utf8
 
 if TYPE_CHECKING:
     from woodstar.store import Source
+
+
+@dataclass(frozen=True)
+class SpecialIds:
+    """The ids of padding, of unknown text, and of a text's start and end; None where the vocabulary has none."""
+
+    pad: int | None
+    unk: int | None
+    bos: int | None
+    eos: int | None
+
+
+class _Roles(TypedDict, total=False):
+    pad: int | None
+    unk: int | None
+    bos: int | None
+    eos: int | None
 
 
 class Vocab:
@@ -28,7 +47,7 @@ class Vocab:
 
     @classmethod
     def load(cls, source: str | os.PathLike[str]) -> "Vocab":
-        """Open a saved vocabulary, a tokenizer.json, a tokenizer.model, or the vocabulary of a model."""
+        """Open a saved vocabulary, a tokenizer.json, a tokenizer.model, a vocab.txt, a TSV file, or a model's own."""
         path = Path(os.path.expanduser(source))  # noqa: PTH111 (pathlib's fails without a home folder)
         if _is_image(path):
             return _mapped(path)
@@ -49,21 +68,81 @@ class Vocab:
         `add_special` adds the tokens that the model expects around a text, such as its start token.
         With `parse_special`, a control token that is spelled out in the text becomes that token.
         """
-        ids: list[int] = self.encode_array(text, add_special=add_special, parse_special=parse_special).tolist()
-        return ids
+        try:
+            return self._image.encode_list(text, bool(add_special), bool(parse_special))
+        except (TypeError, UnicodeEncodeError):
+            utf8(text, "The text")  # which names the fault
+            raise
 
     def encode_array(self, text: str, *, add_special: bool = False, parse_special: bool = False) -> NDArray[np.int32]:
         """As `encode`, without a list in between."""
-        ids = self._image.encode(utf8(text, "The text"), bool(parse_special), ())
-        if not add_special:
-            return ids
-        return np.concatenate([np.array(self._image.prefix, np.int32), ids, np.array(self._image.suffix, np.int32)])
+        try:
+            return self._image.encode_array(text, bool(add_special), bool(parse_special))
+        except (TypeError, UnicodeEncodeError):
+            utf8(text, "The text")
+            raise
+
+    def encode_batch(
+        self,
+        texts: Iterable[str],
+        *,
+        max_length: int | None = None,
+        pad_to: int | None = None,
+        pad_id: int | None = None,
+        pad_side: Literal["left", "right"] = "right",
+        add_special: bool = False,
+        parse_special: bool = False,
+        offsets: bool = False,
+        threads: int | None = None,
+    ) -> batch.Batch:
+        """Encode on several threads, into padded arrays: `.ids`, `.mask`, `.lengths` and perhaps `.offsets`.
+
+        `max_length` cuts a text short, but keeps the tokens of `add_special`. The width is `pad_to`, or else the
+        longest text's. `pad_id` is by default the padding token, or else the end token, or else 0.
+        """
+        if pad_id is None:
+            pad, _, _, end = self._image.roles
+            pad_id = pad if pad >= 0 else max(end, 0)
+        elif not isinstance(pad_id, int | np.integer) or not -(2**31) <= pad_id < 2**31:
+            raise WoodstarError(f"pad_id must be an integer of 32 bits, not {pad_id!r:.80}.")
+        return batch.encode_batch(
+            self._image,
+            texts,
+            max_length=max_length,
+            pad_to=pad_to,
+            pad_id=pad_id,
+            pad_side=pad_side,
+            add_special=bool(add_special),
+            parse_special=bool(parse_special),
+            offsets=bool(offsets),
+            threads=threads,
+        )
+
+    @property
+    def special_ids(self) -> SpecialIds:
+        return SpecialIds(*(None if id < 0 else id for id in self._image.roles))
+
+    def with_special_ids(self, **ids: Unpack[_Roles]) -> "Vocab":
+        """A copy with other ids, or None, for any of `pad`, `unk`, `bos` and `eos`.
+
+        A new `bos` is all that `add_special` puts before a text, and a new `eos` all that it puts after one.
+        """
+        from woodstar.vocab.container import join_sections, packed_ids, read_sections
+
+        if strange := ids.keys() - _Roles.__annotations__.keys():
+            raise WoodstarError(f"The special ids are pad, unk, bos and eos. There is no {min(strange)!r}.")
+        given = {role: [] if id is None else [self._checked(id)] for role, id in cast(dict[str, Any], ids).items()}
+        sections = {tag: bytes(data) for tag, data in read_sections(self._bytes).items()}
+        roles = zip(_Roles.__annotations__, self._image.roles, strict=True)
+        sections["ROLE"] = packed_ids(next(iter(given.get(role, [old])), -1) for role, old in roles)
+        sections |= {tag: packed_ids(given[role]) for role, tag in (("bos", "PREF"), ("eos", "SUFF")) if role in given}
+        return Vocab(np.frombuffer(join_sections(sections), np.uint8))
 
     def decode(self, ids: Iterable[int] | NDArray[np.integer], *, skip_special: bool = False) -> str:
         """The text of `ids`. Bytes that are not UTF-8 become U+FFFD."""
         if not isinstance(ids, Iterable):
             raise WoodstarError(f"decode takes a list of token ids, not {type(ids).__name__}.")
-        return self._image.decode(np.fromiter(map(self._checked, ids), np.int32), bool(skip_special))
+        return self._image.decode(self._checked_all(ids), bool(skip_special))
 
     def token_to_id(self, token: str) -> int | None:
         """The id of a token as the vocabulary spells it ('Ġthe', '▁the'), or None."""
@@ -83,6 +162,15 @@ class Vocab:
             write_whole(Path(path), self._bytes.data)
         except OSError as error:
             raise WoodstarError(f"Cannot write {path}: {error.strerror}.") from None
+
+    def _checked_all(self, ids: Iterable[int] | NDArray[np.integer]) -> NDArray[np.int32]:
+        """One by one only if there is a fault to name."""
+        listed = ids if isinstance(ids, np.ndarray) else list(ids)
+        with suppress(ValueError):
+            array = np.asarray(listed)
+            if array.ndim == 1 and array.dtype.kind in "iu" and array.min() >= 0 and array.max() < len(self):
+                return array.astype(np.int32)
+        return np.fromiter(map(self._checked, listed), np.int32)
 
     def _checked(self, id: int | np.integer) -> int:
         try:
@@ -143,7 +231,7 @@ def encode_prompt(
     """
     parts = [utf8(part, "The prompt") for part in ([text] if isinstance(text, str) else text)]
     literals = list(accumulate(map(len, parts[:-1])))
-    ids = vocab._image.encode(b"".join(parts), bool(parse_special), literals)
+    ids = vocab._image.encode_prompt(b"".join(parts), bool(parse_special), literals)
     start = vocab._image.prefix if add_start else []
     return ids if ids[: len(start)].tolist() == start else np.insert(ids, 0, start)
 
@@ -153,6 +241,11 @@ def end_tokens(vocab: Vocab) -> list[int]:
     return vocab._image.ends
 
 
+def token_bytes(vocab: Vocab, id: int) -> bytes:
+    """What a token decodes to in the middle of a text. That may be a part of a character."""
+    return vocab._image.text(vocab._checked(id))
+
+
 def control_tokens(vocab: Vocab) -> list[str]:
     """The special tokens, as they would be typed."""
-    return [vocab.id_to_token(id) for id in vocab._image.special_ids()]
+    return [vocab.id_to_token(id) for id in vocab._image.control_ids()]

@@ -1,5 +1,6 @@
 """Builds a vocabulary image from the files that models come with."""
 
+import codecs
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -8,30 +9,36 @@ from woodstar.errors import WoodstarError
 from woodstar.formats.gguf import read_gguf
 from woodstar.formats.json_file import read_json_object
 from woodstar.formats.source_file import SourceFile, foreign
+from woodstar.vocab.container import limit
 from woodstar.vocab.image import write_image
-from woodstar.vocab.importers import folder, gguf, sentencepiece, tokenizer_json
+from woodstar.vocab.importers import folder, gguf, sentencepiece, tokenizer_json, tsv, wordpiece
 
-_JSON, _MODEL = "tokenizer.json", "tokenizer.model"
+MAX_LIST_BYTES = 256_000_000
+_JSON, _MODEL, _LIST = "tokenizer.json", "tokenizer.model", "vocab.txt"
 
 
 def build_image(path: Path) -> bytes:
-    """`path` is a GGUF file, a Hugging Face folder, a tokenizer.json or a tokenizer.model."""
+    """`path` is a GGUF file, a Hugging Face folder, a tokenizer.json, a tokenizer.model, a vocab.txt or a TSV file."""
     if not path.is_dir():
         return _from_file(path, None)
-    for name in (_JSON, _MODEL):
+    for name in (_JSON, _MODEL, _LIST):
         if (path / name).is_file():
             return _from_file(path / name, folder.read_config(path))
-    raise WoodstarError(f"{path} has neither {_JSON} nor {_MODEL}. Copy one there from the model's repository.")
+    raise WoodstarError(f"{path} has no {_JSON}, {_MODEL} or {_LIST}. Copy one there from the model's repository.")
 
 
 def _from_file(path: Path, config: folder.Config | None) -> bytes:
     file = SourceFile(path)
-    start = file.read(0, min(file.size, 64)).tobytes()
-    if start.startswith(b"GGUF") or path.suffix.lower() == ".gguf":
+    start, suffix = file.read(0, min(file.size, 64)).tobytes(), path.suffix.lower()
+    if start.startswith(b"GGUF") or suffix == ".gguf":
         metadata = read_gguf(path).metadata
         with _naming(path):
             return write_image(gguf.read(metadata))
-    if path.suffix != ".model" and start.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"{"):
+    if suffix in (".txt", ".tsv") and start and not start.startswith(b"version https://git-lfs"):
+        with _naming(path):
+            lines = _lines(file)
+            definition = tsv.read(lines) if suffix == ".tsv" else wordpiece.read(lines, config or {})
+    elif suffix != ".model" and start.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"{"):
         document = read_json_object(path)
         with _naming(path):
             definition = tokenizer_json.read(document)
@@ -44,6 +51,18 @@ def _from_file(path: Path, config: folder.Config | None) -> bytes:
         if config is not None:
             folder.apply_config(definition, config, is_sentencepiece=path.name == _MODEL)
         return write_image(definition)
+
+
+def _lines(file: SourceFile) -> list[str]:
+    """Only a line feed, a carriage return or both end a line. Unicode's other separators occur in tokens."""
+    limit(file.size, MAX_LIST_BYTES, "bytes")
+    lines = file.read(0, file.size).tobytes().removeprefix(codecs.BOM_UTF8).splitlines()
+    decoded: list[str] = []
+    try:
+        decoded.extend(line.decode() for line in lines)
+    except UnicodeDecodeError:
+        raise WoodstarError(f"line {len(decoded) + 1} is not UTF-8. Save the file in that encoding") from None
+    return decoded
 
 
 @contextmanager

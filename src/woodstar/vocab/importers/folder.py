@@ -67,6 +67,7 @@ def apply_config(definition: Definition, config: Config, *, is_sentencepiece: bo
         return [] if id is None else [id]
 
     definition.ends = ids_of("eos_token") or definition.ends
+    definition.padding = next(iter(ids_of("pad_token")), definition.padding)
     if is_sentencepiece or not (definition.prefix or definition.suffix):
         adds_start = field(config, "add_bos_token", bool, is_sentencepiece)
         definition.prefix = (ids_of("bos_token") or definition.prefix) if adds_start else []

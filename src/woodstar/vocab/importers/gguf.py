@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from typing import Any, TypeVar
 
 from woodstar.errors import WoodstarError
-from woodstar.vocab.definition import Decoder, Definition, Nfc
-from woodstar.vocab.importers import sentencepiece
+from woodstar.vocab.definition import Definition, Model
+from woodstar.vocab.importers import pipeline, sentencepiece, wordpiece
 from woodstar.vocab.importers.fields import field, items, unsupported
 from woodstar.vocab.importers.merges import listed_merges
-from woodstar.vocab.importers.sentencepiece import Kind
-from woodstar.vocab.importers.split_rules import GGUF_RULES, Rule
+from woodstar.vocab.importers.sentencepiece import Kind, Normalization
+from woodstar.vocab.importers.split_rules import BYTES, GGUF_RULES, Rule
 
 T = TypeVar("T")
 _KEY = "tokenizer.ggml."
@@ -17,42 +17,75 @@ _KEY = "tokenizer.ggml."
 
 def read(metadata: Mapping[str, Any]) -> Definition:
     model = field(metadata, _KEY + "model", str)
-    if model not in ("gpt2", "llama"):
+    if model not in _READERS:
         raise unsupported(f"the tokenizer model {model!r:.80}")
-    if field(metadata, _KEY + "remove_extra_whitespaces", bool, False):
-        raise unsupported("remove_extra_whitespaces")
     tokens = list(items(metadata, _KEY + "tokens", str))
     kinds = _per_token(metadata, "token_type", int, [Kind.NORMAL.value] * len(tokens))
-    add_space = field(metadata, _KEY + "add_space_prefix", bool, model == "llama")
-    if model == "llama":
-        scores = _per_token(metadata, "scores", float, [0.0] * len(tokens))
-        definition = sentencepiece.from_pieces(tokens, scores, kinds, add_space=add_space)
-        adds_start = True
-    elif add_space:
-        raise unsupported("add_space_prefix in a byte-level vocabulary")
-    else:
-        rule = _rule(metadata)
-        definition = sentencepiece.from_kinds(tokens, kinds, Decoder(byte_letters=True))
-        every_id = {token: id for id, token in enumerate(tokens)}
-        definition.merges = listed_merges(field(metadata, _KEY + "merges", list, []), every_id)
-        definition.byte_level, definition.ignore_merges = True, rule.ignore_merges
-        definition.normalizer, definition.splitter = [Nfc()] * rule.nfc, [*rule.splits()]
-        adds_start = rule.adds_start
-
+    definition, adds_start = _READERS[model](metadata, tokens, kinds)
     named = special_ids(metadata)
+    definition.padding = named.get("padding")
+    if model == "bert":
+        definition.unknown = named.get("unknown", definition.unknown)
+        # "seperator" is the format's own spelling.
+        definition.prefix = [named[name] for name in ("cls", "bos") if name in named][:1] or definition.prefix
+        definition.suffix = [named[name] for name in ("seperator", "eos") if name in named][:1] or definition.suffix
+        return definition
     if field(metadata, _KEY + "add_bos_token", bool, adds_start) and "bos" in named:
         definition.prefix = [named["bos"]]
-    if field(metadata, _KEY + "add_eos_token", bool, False) and "eos" in named:
+    if field(metadata, _KEY + "add_eos_token", bool, model == "t5") and "eos" in named:
         definition.suffix = [named["eos"]]
     definition.ends = [named[name] for name in ("eos", "eot", "eom") if name in named]
     return definition
+
+
+def _read_sentencepiece(metadata: Mapping[str, Any], tokens: list[str], kinds: list[int]) -> tuple[Definition, bool]:
+    is_bpe = metadata[_KEY + "model"] == "llama"
+    normalization = Normalization(
+        adds_space=field(metadata, _KEY + "add_space_prefix", bool, is_bpe),
+        squeezes_spaces=field(metadata, _KEY + "remove_extra_whitespaces", bool, False),
+        character_map=bytes(byte & 0xFF for byte in items(metadata, _KEY + "precompiled_charsmap", int, [])),
+    )
+    scores = _per_token(metadata, "scores", float, [0.0] * len(tokens))
+    model = Model.BPE if is_bpe else Model.Unigram
+    return sentencepiece.from_pieces(tokens, scores, kinds, model, normalization), is_bpe
+
+
+def _read_byte_level(metadata: Mapping[str, Any], tokens: list[str], kinds: list[int]) -> tuple[Definition, bool]:
+    for option in ("add_space_prefix", "remove_extra_whitespaces"):
+        if field(metadata, _KEY + option, bool, False):
+            raise unsupported(f"{option} in a byte-level vocabulary")
+    rule = _rule(metadata)
+    definition = sentencepiece.from_kinds(tokens, kinds, Model.BPE)
+    every_id = {token: id for id, token in enumerate(tokens)}
+    definition.merges = listed_merges(field(metadata, _KEY + "merges", list, []), every_id)
+    definition.ignore_merges = rule.ignore_merges
+    splitter = {"type": "Sequence", "pretokenizers": rule.steps}
+    normalizer = {"type": "NFC"} if rule.nfc else None
+    pipeline.set_parts(definition, {"normalizer": normalizer, "pre_tokenizer": splitter, "decoder": BYTES})
+    return definition, rule.adds_start
+
+
+def _read_wordpiece(metadata: Mapping[str, Any], tokens: list[str], kinds: list[int]) -> tuple[Definition, bool]:
+    """The converter marks the start of a word instead of its continuation, but leaves alone [NAMES] and controls."""
+    special = [token for token, kind in zip(tokens, kinds, strict=True) if kind in (Kind.CONTROL, Kind.UNKNOWN)]
+    kept = {*special, *(token for token in tokens if token.startswith("[") and token.endswith("]"))}
+    spelled = [token if token in kept else token[1:] if token.startswith("▁") else f"##{token}" for token in tokens]
+    options = {
+        "do_lower_case": metadata.get(_KEY + "normalizer.lowercase"),
+        "strip_accents": metadata.get(_KEY + "normalizer.strip_accents"),
+    }
+    return wordpiece.from_tokens(spelled, options, special), True
+
+
+_READERS = {"llama": _read_sentencepiece, "t5": _read_sentencepiece, "gpt2": _read_byte_level, "bert": _read_wordpiece}
+"""Each also tells whether a text gets the start token, where the file doesn't say."""
 
 
 def special_ids(metadata: Mapping[str, Any]) -> dict[str, int]:
     """The ids of bos, eos and the like. A file may say that it has none by giving -1, signed or not."""
     count = len(field(metadata, _KEY + "tokens", list, []))
     found = {"bos": 1, "eos": 2} if field(metadata, _KEY + "model", str, "") == "llama" and count > 2 else {}
-    for name in ("bos", "eos", "eot", "eom", "unknown", "padding"):
+    for name in ("bos", "eos", "eot", "eom", "unknown", "padding", "cls", "seperator"):
         key = f"{_KEY}{name}_token_id"
         if key not in metadata:
             continue

@@ -9,13 +9,13 @@ from woodstar.vocab.image import MAX_TOKEN_BYTES
 Merges = list[tuple[int, int, int, int]]
 
 
-def listed_merges(listed: Iterable[Any], ids: Mapping[str, int]) -> Merges:
-    """Each is a pair of tokens, or one string with a space between them."""
+def listed_merges(listed: Iterable[Any], ids: Mapping[str, int], continuation: str = "") -> Merges:
+    """Each is a pair of tokens, or one string with a space between them. The second loses its `continuation`."""
     merges: Merges = []
     for merge in listed:
         try:
             left, right = merge.split(" ") if isinstance(merge, str) else merge
-            merges.append((ids[left], ids[right], ids[left + right], len(merges)))
+            merges.append((ids[left], ids[right], ids[left + right[len(continuation) :]], len(merges)))
         except KeyError as error:
             raise WoodstarError(f"the merge {merge!r:.80} needs the token {error!s:.80}, which is missing") from None
         except (TypeError, ValueError):

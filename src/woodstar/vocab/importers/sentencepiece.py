@@ -1,19 +1,23 @@
-"""SentencePiece BPE: from tokenizer.model, and from the same pieces in a GGUF file."""
+"""SentencePiece's BPE and Unigram: from tokenizer.model, and from the same pieces in a GGUF file."""
 
+import base64
 import math
 import struct
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any
 
 from woodstar.errors import WoodstarError
 from woodstar.formats.source_file import SourceFile
-from woodstar.vocab.definition import AddedToken, Decoder, Definition, Prepend, Replace, When
+from woodstar.vocab.definition import AddedToken, Definition, Model, Part
+from woodstar.vocab.importers import pipeline
 from woodstar.vocab.importers.fields import field, unsupported
 from woodstar.vocab.importers.merges import scored_merges
 
 MAX_MODEL_BYTES = 64_000_000
 _SPACE = "▁"
+_MODELS = {1: Model.Unigram, 2: Model.BPE}
 
 
 class Kind(IntEnum):
@@ -27,11 +31,11 @@ class Kind(IntEnum):
     BYTE = 6
 
 
-def from_kinds(tokens: list[str], kinds: Sequence[int], decoder: Decoder) -> Definition:
-    """A vocabulary with no merges yet. No text encodes to a control token, other than by parsing it."""
+def from_kinds(tokens: list[str], kinds: Sequence[int], model: Model) -> Definition:
+    """A vocabulary with only its tokens. No text encodes to a control token, other than by parsing it."""
     if strange := set(kinds) - set(Kind):
         raise unsupported(f"the token type {min(strange)}")
-    definition = Definition(tokens, {}, [], decoder)
+    definition = Definition(tokens, {}, model)
     for id, (token, kind) in enumerate(zip(tokens, kinds, strict=True)):
         if kind == Kind.UNUSED or not token:
             definition.silent.add(id)
@@ -43,23 +47,56 @@ def from_kinds(tokens: list[str], kinds: Sequence[int], decoder: Decoder) -> Def
     return definition
 
 
-def from_pieces(
-    tokens: list[str], scores: Sequence[float], kinds: Sequence[int], *, add_space: bool, legacy: bool = True
-) -> Definition:
+@dataclass(frozen=True)
+class Normalization:
     """With `legacy`, a space goes before the text after every control token too."""
+
+    adds_space: bool
+    squeezes_spaces: bool = False
+    character_map: bytes = b""
+    legacy: bool = True
+
+    def parts(self) -> Part:
+        steps: list[Part] = []
+        if self.character_map:
+            steps.append({"type": "Precompiled", "precompiled_charsmap": base64.b64encode(self.character_map).decode()})
+        if self.squeezes_spaces:
+            squeezes = (r"\A +", ""), (" {2,}", " "), (rf"[ {_SPACE}]+\z", "")
+            steps += [_replace("Regex", old, new) for old, new in squeezes]
+        metaspace = None
+        if self.legacy:
+            steps += [*[{"type": "Prepend", "prepend": _SPACE}] * self.adds_space, _replace("String", " ", _SPACE)]
+        else:
+            scheme = "first" if self.adds_space else "never"
+            metaspace = {"type": "Metaspace", "replacement": _SPACE, "prepend_scheme": scheme, "split": False}
+        decoders = [_replace("String", _SPACE, " "), {"type": "ByteFallback"}, {"type": "Fuse"}]
+        decoders += [{"type": "Strip", "content": " ", "start": 1, "stop": 0}] * self.adds_space
+        return {
+            "normalizer": {"type": "Sequence", "normalizers": steps},
+            "pre_tokenizer": metaspace,
+            "decoder": {"type": "Sequence", "decoders": decoders},
+        }
+
+
+def _replace(kind: str, old: str, new: str) -> Part:
+    return {"type": "Replace", "pattern": {kind: old}, "content": new}
+
+
+def from_pieces(
+    tokens: list[str], scores: Sequence[float], kinds: Sequence[int], model: Model, normalization: Normalization
+) -> Definition:
     if any(map(math.isnan, scores)):
         raise WoodstarError("a token's score is not a number")
-    decoder = Decoder(replacements=(Replace(_SPACE, " "),), byte_tokens=True, strip_space=add_space)
-    definition = from_kinds(tokens, kinds, decoder)
-    mergeable = {token: id for token, id in definition.pieces.items() if kinds[id] != Kind.BYTE}
-    definition.merges = scored_merges(scores, mergeable)
-    definition.byte_fallback = definition.fuse_unknown = True
-    definition.unknown = kinds.index(Kind.UNKNOWN) if Kind.UNKNOWN in kinds else None
-    if legacy:
-        definition.normalizer = [Prepend(_SPACE)] * add_space
-        definition.normalizer.append(Replace(" ", _SPACE))
+    definition = from_kinds(tokens, kinds, model)
+    normal = {token: id for token, id in definition.pieces.items() if kinds[id] != Kind.BYTE}
+    if model == Model.BPE:
+        definition.merges = scored_merges(scores, normal)
     else:
-        definition.splitter = [Replace(" ", _SPACE), *[Prepend(_SPACE, When.MISSING_AT_START)] * add_space]
+        definition.scores = list(scores)
+    definition.byte_fallback = Kind.BYTE in kinds
+    definition.fuse_unknown = definition.as_sentencepiece = True
+    definition.unknown = kinds.index(Kind.UNKNOWN) if Kind.UNKNOWN in kinds else None
+    pipeline.set_parts(definition, normalization.parts())
     return definition
 
 
@@ -71,6 +108,8 @@ def read(file: SourceFile, config: Mapping[str, Any]) -> Definition:
         model = list(_fields(file.read(0, file.size).tobytes()))
         pieces = [dict(_fields(value)) for number, value in model if number == 1]
         trainer, normalizer = (dict(_fields(dict(model)[number])) for number in (2, 3))
+        denormalizer = dict(_fields(dict(model).get(5, b"")))
+        character_map = b"" + normalizer.get(2, b"")
         tokens = [piece[1].decode() for piece in pieces]
         scores = [struct.unpack("<f", piece.get(2, bytes(4)))[0] for piece in pieces]
         kinds = [int(piece.get(3, Kind.NORMAL)) for piece in pieces]
@@ -78,20 +117,25 @@ def read(file: SourceFile, config: Mapping[str, Any]) -> Definition:
         raise WoodstarError("it is cut short, or is no SentencePiece model. Download it again") from None
 
     lacking = {
-        "a SentencePiece model other than BPE, such as Unigram": trainer.get(3, 1) != 2,
+        "a SentencePiece model of words or characters": trainer.get(3, 1) not in _MODELS,
         "treat_whitespace_as_suffix": trainer.get(24),
-        f"SentencePiece's normalization rule {normalizer.get(1, b'')!r:.80}": normalizer.get(2),
-        "remove_extra_whitespaces": normalizer.get(4, True),
         "spaces without escape_whitespaces": not normalizer.get(5, True),
+        "a denormalization rule": denormalizer.get(2),
     }
     for construct, used in lacking.items():
         if used:
             raise unsupported(construct)
-    add_space = field(config, "add_prefix_space", bool, bool(normalizer.get(3, True)))
-    definition = from_pieces(tokens, scores, kinds, add_space=add_space, legacy=field(config, "legacy", bool, True))
+    normalization = Normalization(
+        adds_space=field(config, "add_prefix_space", bool, bool(normalizer.get(3, True))),
+        squeezes_spaces=bool(normalizer.get(4, True)),
+        character_map=character_map,
+        legacy=field(config, "legacy", bool, True),
+    )
+    definition = from_pieces(tokens, scores, kinds, _MODELS[trainer.get(3, 1)], normalization)
     # An id of -1, for none, is stored as a huge number.
     definition.prefix = [id for id in [trainer.get(41, 1)] if id in range(len(tokens))]
     definition.ends = [id for id in [trainer.get(42, 2)] if id in range(len(tokens))]
+    definition.padding = trainer[43] if trainer.get(43, -1) in range(len(tokens)) else None
     return definition
 
 

@@ -1,0 +1,315 @@
+// The methods of `_native.vocab.Image` that encode: one text, a batch on the pool, or a part of the way.
+#include "python/vocab_image.h"
+
+#include <nanobind/stl/array.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/vector.h>
+
+#include <algorithm>
+#include <array>
+#include <string>
+
+extern "C" {
+#include "runtime/pool.h"
+#include "vocab/lookup.h"
+}
+
+constexpr size_t MEMO_BYTES = 2 << 20, KEPT_IDS = 1 << 18;
+
+ws_status Workspace::encode(const ws_image &vocab, ws_encode_request request, bool with_offsets,
+                            void (*restart)(void *)) try {
+    if (!memo) memo.reset(std::calloc(MEMO_BYTES, 1));
+    request.memo = memo.get();
+    request.memo_size = MEMO_BYTES;
+    scratch.grow(WS_ENCODE_SCRATCH);
+    id_buffer.grow(std::min<size_t>(request.text.size, INT32_MAX) + 64);
+    // A bound on the retries, since a vocabulary's replacements can multiply the text without end.
+    const size_t most_scratch = (16 << 20) + 1024 * request.text.size;
+    for (;;) {
+        request.scratch = scratch.items.get();
+        request.scratch_size = scratch.size;
+        request.ids = id_buffer.items.get();
+        request.capacity = id_buffer.size;
+        if (with_offsets) span_buffer.grow(id_buffer.size), request.offsets = span_buffer.items.get();
+        if (restart) restart(request.context);
+        ws_status status = ws_encode(&vocab, &request, &count);
+        if (status == WS_NO_MEMORY && scratch.size >= most_scratch)
+            return ws_fail(WS_INVALID, "This vocabulary's normalizer makes the text many times longer.");
+        if (status == WS_NO_MEMORY)
+            scratch.grow(4 * scratch.size);
+        else if (status == WS_OK && count > request.capacity)
+            id_buffer.grow(count);
+        else
+            return status;
+    }
+} catch (const std::bad_alloc &) {
+    return ws_fail(WS_NO_MEMORY, "There is not enough memory to encode a text of %zu bytes.", request.text.size);
+}
+
+void Workspace::shrink() {
+    if (scratch.size > WS_ENCODE_SCRATCH) scratch = {};
+    if (id_buffer.size > KEPT_IDS) id_buffer = {}, span_buffer = {};
+}
+
+Lease::Lease(Image &owner) : image(owner) {
+    if (image.idle.empty()) image.idle.push_back(std::make_unique<Workspace>());
+    held = std::move(image.idle.back());
+    image.idle.pop_back();
+}
+
+Lease::~Lease() {
+    if (!held) return;
+    held->shrink();
+    image.idle.push_back(std::move(held));
+}
+
+namespace {
+
+nb::object as_array(const int32_t *values, size_t count) {
+    std::unique_ptr<int32_t[]> copy(new int32_t[count + 1]);
+    std::copy_n(values, count, copy.get());
+    nb::capsule owner(copy.get(), [](void *memory) noexcept { delete[] static_cast<int32_t *>(memory); });
+    return nb::ndarray<nb::numpy, int32_t, nb::ndim<1>>(copy.release(), {count}, owner).cast();
+}
+
+ws_encode_request request_for(ws_bytes text, bool add_special, bool parse_special) {
+    ws_encode_request request{};
+    request.text = text;
+    request.add_special = add_special;
+    request.parse_special = parse_special;
+    return request;
+}
+
+// A short text is done sooner than the GIL could change hands.
+Lease encode_one(Image &image, ws_encode_request request) {
+    Lease space(image);
+    if (request.text.size < 512) {
+        check(space->encode(image.vocab, request));
+        return space;
+    }
+    request.interrupted = Unlocked::a_handler_raised;
+    check_without_gil([&] { return space->encode(image.vocab, request); });
+    return space;
+}
+
+// ASCII is read in place. Other text is converted for the call alone, where Python would keep the copy in the string.
+Lease encode_str(Image &image, const nb::str &text, bool add_special, bool parse_special) {
+    if (PyUnicode_IS_COMPACT_ASCII(text.ptr())) {
+        ws_bytes ascii{PyUnicode_1BYTE_DATA(text.ptr()), size_t(PyUnicode_GET_LENGTH(text.ptr()))};
+        return encode_one(image, request_for(ascii, add_special, parse_special));
+    }
+    auto utf8 = nb::steal<nb::bytes>(PyUnicode_AsUTF8String(text.ptr()));
+    if (!utf8.is_valid()) throw nb::python_error();
+    return encode_one(image, request_for(view(utf8), add_special, parse_special));
+}
+
+nb::object encode_array(Image &image, const nb::str &text, bool add_special, bool parse_special) {
+    Lease space = encode_str(image, text, add_special, parse_special);
+    return as_array(space->ids(), space->count);
+}
+
+// Making an int takes longer than encoding its token, so long lists share theirs.
+nb::object encode_list(Image &image, const nb::str &text, bool add_special, bool parse_special) {
+    Lease space = encode_str(image, text, add_special, parse_special);
+    if (space->count > 256) image.integers.resize(image.vocab.token_count);
+    auto list = nb::steal(PyList_New(Py_ssize_t(space->count)));
+    if (!list.is_valid()) throw nb::python_error();
+    for (size_t i = 0; i < space->count; i++) {
+        int32_t id = space->ids()[i];
+        nb::object own, &integer = image.integers.empty() ? own : image.integers[size_t(id)];
+        if (!integer.is_valid()) integer = nb::int_(id);
+        PyList_SET_ITEM(list.ptr(), Py_ssize_t(i), integer.inc_ref().ptr());
+    }
+    return list;
+}
+
+nb::object encode_prompt(Image &image, nb::bytes text, bool parse_special, const std::vector<size_t> &literals) {
+    ws_encode_request request = request_for(view(text), false, parse_special);
+    request.literals = literals.data();
+    request.literal_count = literals.size();
+    Lease space = encode_one(image, request);
+    return as_array(space->ids(), space->count);
+}
+
+nb::object encode_within(const Image &image, nb::bytes text, bool parse_special, size_t scratch_size) {
+    std::vector<uint64_t> scratch(scratch_size / 8);
+    std::vector<int32_t> ids;
+    ws_encode_request request = request_for(view(text), false, parse_special);
+    request.scratch = scratch.data();
+    request.scratch_size = scratch_size;
+    for (size_t count = 0, pass = 0; pass < 2; pass++, ids.resize(count)) {
+        request.ids = ids.data();
+        request.capacity = ids.size();
+        check(ws_encode(&image.vocab, &request, &count));
+    }
+    return as_array(ids.data(), ids.size());
+}
+
+// Texts go to the threads in chunks of about CHUNK_BYTES, each with its own results.
+struct Batch {
+    static constexpr size_t CHUNK_BYTES = 32 << 10;
+    struct Chunk {
+        size_t first, end;
+        std::vector<int32_t> ids, offsets;
+        ws_status status = WS_OK;
+        std::string failure;
+    };
+    const ws_image &vocab;
+    bool add_special, parse_special, with_offsets;
+    size_t max_length;
+    std::vector<ws_bytes> texts = {};
+    std::vector<int32_t> lengths = {};
+    std::vector<Chunk> chunks = {};
+    std::vector<Lease> spaces = {};
+
+    // From offsets in bytes to offsets in characters.
+    static void append_offsets(ws_bytes text, const ws_span *spans, size_t count, std::vector<int32_t> &out) {
+        size_t at = 0;
+        int32_t characters = 0;
+        for (size_t i = 0; i < count; i++) {
+            for (uint32_t offset : {spans[i].start, spans[i].end}) {
+                for (; at < offset; at++) characters += (text.bytes[at] & 0xC0) != 0x80;
+                for (; at > offset; at--) characters -= (text.bytes[at - 1] & 0xC0) != 0x80;
+                out.push_back(characters);
+            }
+        }
+    }
+
+    ws_status encode(size_t index, const Lease &space, Chunk &chunk) try {
+        WS_TRY(space->encode(vocab, request_for(texts[index], add_special, parse_special), with_offsets));
+        size_t length = std::min(space->count, max_length), suffix = add_special ? vocab.suffix.count : 0;
+        chunk.ids.insert(chunk.ids.end(), space->ids(), space->ids() + length - suffix);
+        chunk.ids.insert(chunk.ids.end(), vocab.suffix.ids, vocab.suffix.ids + suffix);
+        if (with_offsets) {
+            append_offsets(texts[index], space->offsets(), length - suffix, chunk.offsets);
+            chunk.offsets.resize(2 * chunk.ids.size());
+        }
+        lengths[index] = int32_t(length);
+        return WS_OK;
+    } catch (const std::bad_alloc &) {
+        return ws_fail(WS_NO_MEMORY, "There is not enough memory for this batch.");
+    }
+
+    static void run_chunk(void *job, int64_t number, int thread) {
+        Batch &batch = *static_cast<Batch *>(job);
+        Chunk &chunk = batch.chunks[size_t(number)];
+        for (size_t index = chunk.first; index < chunk.end && chunk.status == WS_OK; index++) {
+            chunk.status = batch.encode(index, batch.spaces[size_t(thread)], chunk);
+            if (chunk.status != WS_OK) chunk.failure = "Text " + std::to_string(index) + ": " + ws_last_error();
+        }
+    }
+
+    ws_status run() {
+        ws_team team{};
+        team.wanted = int(spaces.size());
+        team.should_stop = Unlocked::a_handler_raised;
+        WS_TRY(ws_team_begin(&team));
+        ws_parallel(&team, int64_t(chunks.size()), run_chunk, this);
+        ws_team_end(&team);
+        if (team.stopped) return ws_fail(WS_INTERRUPTED, "Encoding was interrupted.");
+        for (const Chunk &chunk : chunks)
+            if (chunk.status != WS_OK) return ws_fail(chunk.status, "%s", chunk.failure.c_str());
+        return WS_OK;
+    }
+
+    nb::object joined(std::vector<int32_t> Chunk::*values) {
+        std::vector<int32_t> all;
+        for (Chunk &chunk : chunks) all.insert(all.end(), (chunk.*values).begin(), (chunk.*values).end());
+        return as_array(all.data(), all.size());
+    }
+};
+
+nb::tuple encode_batch(Image &image, const std::vector<nb::bytes> &texts, bool add_special, bool parse_special,
+                       bool with_offsets, size_t max_length, size_t threads) {
+    if (add_special && max_length < image.vocab.suffix.count) throw nb::value_error();
+    Batch batch{image.vocab, add_special, parse_special, with_offsets, max_length};
+    batch.lengths.resize(texts.size());
+    for (size_t index = 0, filled = Batch::CHUNK_BYTES; index < texts.size(); filled += texts[index++].size() + 16) {
+        if (filled >= Batch::CHUNK_BYTES) batch.chunks.emplace_back().first = index, filled = 0;
+        batch.chunks.back().end = index + 1;
+        batch.texts.push_back(view(texts[index]));
+    }
+    do batch.spaces.emplace_back(image);
+    while (batch.spaces.size() < std::min({threads, batch.chunks.size(), size_t(WS_MAX_THREADS)}));
+    check_without_gil([&] { return batch.run(); });
+    return nb::make_tuple(batch.joined(&Batch::Chunk::ids), batch.joined(&Batch::Chunk::offsets),
+                          as_array(batch.lengths.data(), batch.lengths.size()));
+}
+
+ws_image first_stages(const Image &image, size_t count) {
+    ws_image shorter = image.vocab;
+    shorter.stage_count = std::min(count, shorter.stage_count);
+    return shorter;
+}
+
+nb::list pieces(const Image &image, nb::bytes text, bool parse_special, size_t stages) {
+    using Found = std::vector<std::string>;
+    Found found;
+    ws_encode_request request = request_for(view(text), false, parse_special);
+    request.context = &found;
+    request.on_piece = [](void *context, ws_bytes piece) {
+        static_cast<Found *>(context)->emplace_back(piece.bytes, piece.bytes + piece.size);
+        return WS_OK;
+    };
+    request.marks_pieces = true;
+    Workspace space;
+    check(space.encode(first_stages(image, stages), request, false,
+                       [](void *all) { static_cast<Found *>(all)->clear(); }));
+    nb::list result;
+    auto next = found.begin();
+    for (size_t i = 0; i < space.count; i++) {
+        if (space.ids()[i] >= 0)
+            result.append(space.ids()[i]);
+        else
+            result.append(nb::bytes(next->data(), next->size())), next++;
+    }
+    return result;
+}
+
+auto encode_word(Image &image, nb::bytes word) {
+    using Merges = std::vector<std::array<uint32_t, 4>>;
+    Merges merges;
+    ws_image model = first_stages(image, 0);
+    ws_encode_request request = request_for(view(word), false, false);
+    Lease space(image);
+    check(space->encode(model, request));
+    std::vector<int32_t> ids(space->ids(), space->ids() + space->count);
+    request.context = &merges;
+    request.on_merge = [](void *all, const uint32_t *m) {
+        static_cast<Merges *>(all)->push_back({m[0], m[1], m[2], m[3]});
+    };
+    check(space->encode(model, request, false, [](void *all) { static_cast<Merges *>(all)->clear(); }));
+    return std::pair(ids, merges);
+}
+
+// The unknown token is left out: it may stand for its own key, but can be changed at run time.
+std::vector<int32_t> whole_tokens(const Image &image) {
+    ws_image model = first_stages(image, 0);
+    std::vector<int32_t> whole;
+    Workspace space;
+    for (int32_t id = 0; id < int32_t(model.token_count); id++) {
+        check(space.encode(model, request_for(ws_image_string(&model.keys, uint32_t(id)), false, false)));
+        if (space.count == 1 && space.ids()[0] == id && id != model.special[WS_ROLE_UNK]) whole.push_back(id);
+    }
+    return whole;
+}
+
+nb::bytes stems(const Image &image, uint32_t size) {
+    std::vector<uint8_t> filter(std::max(size, 1u));
+    ws_mark_stems(&image.vocab, filter.data(), filter.size());
+    return nb::bytes(filter.data(), filter.size());
+}
+
+} // namespace
+
+void bind_encoding(nb::class_<Image> &image) {
+    image.def("encode_list", encode_list)
+        .def("encode_array", encode_array)
+        .def("encode_prompt", encode_prompt)
+        .def("encode_batch", encode_batch)
+        .def("encode_within", encode_within)
+        .def("pieces", pieces)
+        .def("encode_word", encode_word)
+        .def("whole_tokens", whole_tokens)
+        .def("stems", stems);
+}
