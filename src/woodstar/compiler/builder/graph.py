@@ -134,7 +134,8 @@ class Graph:
             return tuple(tensor._known.ravel().tolist())
         if not isinstance(tensor.size, int) or tensor.size > MOST_SIZES:
             raise WoodstarError(f"A shape has a fixed length of at most {MOST_SIZES}, but this is a {tensor}.")
-        return self._emit(ReadSize, tensor._original, fresh=tensor.size, prefix=SIGNED).bound if tensor.size else ()
+        source = tensor._original if tensor._original.size == tensor.size else tensor
+        return self._emit(ReadSize, source, fresh=tensor.size, prefix=SIGNED).bound if tensor.size else ()
 
     def size(self, x: SizeLike | Array) -> Size:
         """The only element of an integer tensor, as a size."""
