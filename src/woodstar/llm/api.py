@@ -60,7 +60,7 @@ class LLM:
         batch_tokens = check.whole_number("batch_tokens", batch_tokens, 1)
         context = check.optional_count("context", context)
         cpus = None if affinity is None else topology.parse_affinity(affinity)
-        self._threads = check.optional_count("threads", threads, check.MAX_THREADS) or _default_threads(cpus)
+        self._threads = check.optional_count("threads", threads, topology.MAX_THREADS) or _default_threads(cpus)
         loaded = load_model(
             check.model_name("model", model),
             quant=quant,

@@ -12,7 +12,6 @@ from woodstar.errors import WoodstarError
 
 KV_TYPES = ("f16", "f32", "q8_0")
 SPECULATORS = ("ngram",)
-MAX_THREADS = 1024
 
 _INT32_MAX = 2**31 - 1
 # The sampler works in f32, where a temperature or a penalty beyond these would turn finite logits into infinities.
