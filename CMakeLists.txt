@@ -20,6 +20,7 @@ target_compile_options(ws_options INTERFACE -ffp-contract=off -fno-math-errno -W
 add_subdirectory(native/runtime)
 add_subdirectory(native/kernels)
 add_subdirectory(native/vocab)
+add_subdirectory(native/malloc)
 if(WS_PYTHON)
   enable_language(CXX)
   add_subdirectory(native/python)
