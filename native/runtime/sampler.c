@@ -15,15 +15,21 @@ struct ws_sampler {
     int32_t *seen, seen_count;
     float *weights, *undecided;
     int32_t *ids;
+    int32_t *biased, biased_count;
+    float *biases;
+    uint8_t *marks;
 };
+
+enum { IS_BIASED = 1, WAS_DRAWN = 2 };
 
 ws_status ws_sampler_new(const ws_sampling *options, const ws_level *level, ws_sampler **out) {
     if (options->choices < 1 || options->choices > INT32_MAX || !(options->temperature >= 0) || options->top_k < 0 ||
         !(options->top_p >= 0 && options->top_p <= 1) || !(options->min_p >= 0 && options->min_p <= 1) ||
-        !(options->repetition_penalty > 0) || options->repetition_window < 0)
+        !(options->repetition_penalty > 0) || options->repetition_window < 0 ||
+        !isfinite(options->presence_penalty + options->frequency_penalty))
         return ws_fail(WS_INVALID, "A sampling option is out of range.");
     size_t choices = (size_t)options->choices;
-    ws_sampler *self = calloc(1, sizeof *self + choices * (sizeof(int64_t) + 4 * sizeof(float)));
+    ws_sampler *self = calloc(1, sizeof *self + choices * (sizeof(int64_t) + 6 * sizeof(float) + 1));
     if (!self) return ws_fail(WS_NO_MEMORY, "Out of memory for a sampler.");
     *self = (ws_sampler){.options = *options, .level = level, .random = options->seed};
     self->last_seen = (int64_t *)(self + 1);
@@ -31,6 +37,9 @@ ws_status ws_sampler_new(const ws_sampling *options, const ws_level *level, ws_s
     self->ids = self->seen + choices;
     self->weights = (float *)(self->ids + choices);
     self->undecided = self->weights + choices;
+    self->biases = self->undecided + choices;
+    self->biased = (int32_t *)(self->biases + choices);
+    self->marks = (uint8_t *)(self->biased + choices);
     *out = self;
     return WS_OK;
 }
@@ -46,6 +55,22 @@ void ws_sampler_remember(ws_sampler *self, const int32_t *tokens, int64_t count)
     }
 }
 
+ws_status ws_sampler_bias(ws_sampler *self, int32_t token, float bias) {
+    if (token < 0 || token >= self->options.choices || !isfinite(bias))
+        return ws_fail(WS_INVALID, "Token %d cannot be given a bias of %g.", token, (double)bias);
+    if (!(self->marks[token] & IS_BIASED)) self->biased[self->biased_count++] = token;
+    self->marks[token] |= IS_BIASED;
+    self->biases[token] += bias;
+    return WS_OK;
+}
+
+static ws_status discourage(ws_sampler *self, int32_t token) {
+    float penalty = self->options.frequency_penalty;
+    if (!(self->marks[token] & WAS_DRAWN)) penalty += self->options.presence_penalty;
+    self->marks[token] |= WAS_DRAWN;
+    return ws_sampler_bias(self, token, -penalty);
+}
+
 /* SplitMix64, as a fraction in [0, 1). */
 static double draw(ws_sampler *self) {
     uint64_t bits = self->random += 0x9e3779b97f4a7c15;
@@ -54,9 +79,10 @@ static double draw(ws_sampler *self) {
     return (double)((bits ^ bits >> 31) >> 11) * 0x1p-53;
 }
 
-static const float *penalize(ws_sampler *self, const float *logits) {
+/* A logit that is not finite stays so, and is reported. */
+static const float *adjust(ws_sampler *self, const float *logits, const uint8_t *allowed) {
     const ws_sampling *options = &self->options;
-    if (!self->seen_count) return logits;
+    if (!self->seen_count && !self->biased_count && !allowed) return logits;
     float *scores = memcpy(self->weights, logits, (size_t)options->choices * sizeof(float));
     for (const int32_t *id = self->seen; id < self->seen + self->seen_count; id++) {
         if (options->repetition_window && self->remembered - self->last_seen[*id] >= options->repetition_window)
@@ -65,6 +91,10 @@ static const float *penalize(ws_sampler *self, const float *logits) {
         if (isfinite(score))
             scores[*id] = fmaxf(-FLT_MAX, fminf(FLT_MAX, score > 0 ? score / penalty : score * penalty));
     }
+    for (const int32_t *id = self->biased; id < self->biased + self->biased_count; id++)
+        scores[*id] += self->biases[*id];
+    for (int64_t id = 0; allowed && id < options->choices; id++)
+        if (!(allowed[id / 8] >> id % 8 & 1) && isfinite(scores[id])) scores[id] = -FLT_MAX;
     return scores;
 }
 
@@ -130,14 +160,15 @@ static int32_t choose(ws_sampler *self, const float *scores, float largest) {
     return self->ids[chosen];
 }
 
-ws_status ws_sample(ws_sampler *self, const float *logits, int64_t count, int32_t *token) {
+ws_status ws_sample(ws_sampler *self, const float *logits, int64_t count, const uint8_t *allowed, int32_t *token) {
     if (count < self->options.choices)
         return ws_fail(WS_INVALID, "The sampler needs %lld logits, not %lld.", (long long)self->options.choices,
                        (long long)count);
-    const float *scores = penalize(self, logits);
+    const float *scores = adjust(self, logits, allowed);
     int64_t best = self->level->find_largest(scores, self->options.choices);
     if (best < 0) return ws_fail(WS_NOT_FINITE, "The logits are not finite.");
+    if (allowed && !(allowed[best / 8] >> best % 8 & 1)) return ws_fail(WS_INVALID, "No token is allowed.");
     *token = self->options.temperature < FLT_MIN ? (int32_t)best : choose(self, scores, scores[best]);
     ws_sampler_remember(self, token, 1);
-    return WS_OK;
+    return self->options.presence_penalty || self->options.frequency_penalty ? discourage(self, *token) : WS_OK;
 }

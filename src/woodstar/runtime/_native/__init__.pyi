@@ -91,11 +91,16 @@ class Sampler:
         repetition_penalty: float,
         repetition_window: int,
         seed: int,
+        presence_penalty: float = 0,
+        frequency_penalty: float = 0,
     ) -> None:
         """Only ids below `choices` are chosen. 0 means greedy, no top-k, no min-p, and a window of every token."""
 
     def remember(self, tokens: ListOf[int]) -> None:
         """Put a prompt's tokens into the penalty's window. `sample` remembers its own."""
 
-    def sample(self, logits: NDArray[np.float32]) -> int:
-        """Raises if a logit is not finite. It leaves `logits` as they were."""
+    def bias(self, token: int, amount: float) -> None:
+        """Add to a token's logit from now on."""
+
+    def sample(self, logits: NDArray[np.float32], allowed: bytes | None = None) -> int:
+        """Raises if a logit is not finite. It leaves `logits` as they were. `allowed` has a bit for each choice."""
