@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 from woodstar.errors import WoodstarError
 
 if TYPE_CHECKING:
-    from woodstar.llm import LLM, Completion, Piece, Usage
+    from woodstar.llm import LLM, Completion, Logprob, Piece, ToolCall, Usage
     from woodstar.vocab import Vocab
 
-__all__ = ["LLM", "Completion", "Piece", "Usage", "Vocab", "WoodstarError"]
+__all__ = ["LLM", "Completion", "Logprob", "Piece", "ToolCall", "Usage", "Vocab", "WoodstarError"]
 
 
 def __getattr__(name: str) -> Any:

@@ -193,7 +193,7 @@ def interrupted(call, moment):
         return True
     finally:
         sys.setprofile(None)
-    return False
+    return next(moments) > moment  # Python drops an exception that lands in a finalizer
 
 
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
@@ -239,9 +239,9 @@ def test_real_signals_leave_other_threads_right(moe):
             answers = [pool.submit(answer, seed) for seed in range(12)]
             while interrupts < 50 or not answers[-1].done():
                 with pytest.raises(KeyboardInterrupt):
-                    armed = True
                     signal.setitimer(signal.ITIMER_REAL, 1e-4 * (1 + interrupts % 17), 0.01)
                     while True:
+                        armed = True  # each time, since Python drops an exception that lands in a finalizer
                         llm.generate(random_ids(600), **ENDLESS)
                 interrupts += 1
     finally:

@@ -58,6 +58,9 @@ class ModelOptions:
     tokenizer: Annotated[
         str | None, Option(metavar="SOURCE", help="Take the vocabulary from this file, folder or hub name.")
     ] = None
+    chat_template: Annotated[
+        str | None, Option(metavar="FILE", help="A Jinja template, in place of the model's own.")
+    ] = None
     affinity: Annotated[
         str | None, Option(metavar="CPUS", help="Keep the threads on these CPUs: a list (0,2-3) or a mask (0x5).")
     ] = None

@@ -3,6 +3,7 @@
 import logging
 import os
 from collections.abc import Generator, Iterable, Mapping, Sequence
+from dataclasses import replace
 from itertools import islice
 from typing import Any, Self, Unpack, cast
 
@@ -13,17 +14,17 @@ from woodstar.errors import WoodstarError
 from woodstar.formats.quants import QUANTS
 from woodstar.llm import options as check
 from woodstar.llm import reading, weights
-from woodstar.llm.chat import Messages
+from woodstar.llm.chat import Messages, read_template_file
 from woodstar.llm.loading import load_model
-from woodstar.llm.options import GenerationOptions
+from woodstar.llm.options import ChatOptions, GenerationOptions
 from woodstar.llm.prompts import Prompt, Prompts
-from woodstar.llm.requests import Caller, Generation, Scoring
+from woodstar.llm.questions import Question, Questions
+from woodstar.llm.requests import Caller, Scoring
 from woodstar.llm.results import Completion, Piece
 from woodstar.llm.scheduler import CLOSED, Scheduler
-from woodstar.llm.speculation import Drafter
 from woodstar.progress import note
 from woodstar.runtime import _native, topology
-from woodstar.vocab import TextStream, Vocab, end_tokens
+from woodstar.vocab import Vocab
 
 logger = logging.getLogger("woodstar")
 
@@ -50,17 +51,21 @@ class LLM:
         batch_tokens: int = 512,
         experts_per_token: int | None = None,
         tokenizer: str | os.PathLike[str] | None = None,
+        chat_template: str | os.PathLike[str] | None = None,
         affinity: Iterable[int] | None = None,
         pin_memory: bool = False,
     ) -> None:
         check.choice("quant", quant, QUANTS)
         check.choice("kv_type", kv_type, check.KV_TYPES)
         check.flag("pin_memory", pin_memory)
-        self._speculates = speculate is not None and bool(check.choice("speculate", speculate, check.SPECULATORS))
+        speculates = speculate is not None and bool(check.choice("speculate", speculate, check.SPECULATORS))
         batch_tokens = check.whole_number("batch_tokens", batch_tokens, 1)
         context = check.optional_count("context", context)
         cpus = None if affinity is None else topology.parse_affinity(affinity)
         self._threads = check.optional_count("threads", threads, topology.MAX_THREADS) or _default_threads(cpus)
+        template = (
+            None if chat_template is None else read_template_file(check.file_name("chat_template", chat_template))
+        )
         loaded = load_model(
             check.model_name("model", model),
             quant=quant,
@@ -68,14 +73,16 @@ class LLM:
             tokenizer=None if tokenizer is None else check.model_name("tokenizer", tokenizer),
             disabled_passes=self._disabled_passes,
         )
-        manifest = self._manifest = loaded.manifest
+        manifest = loaded.manifest
+        if template is not None:
+            manifest = replace(manifest, template=manifest.template | {"templates": {"default": template}})
+        self._manifest = manifest
         if context is not None and context > manifest.context:
             note(f"{loaded.name} was made for {manifest.context:,} tokens of context. Beyond that it may answer badly.")
         if pin_memory:
             weights.pin(loaded.memory)
         self._prompts = Prompts(loaded.name, manifest, loaded.vocab, context or manifest.context)
-        self._choices = min(manifest.choices, manifest.outputs if loaded.vocab is None else len(loaded.vocab))
-        self._end_tokens = frozenset(manifest.end_tokens + ([] if loaded.vocab is None else end_tokens(loaded.vocab)))
+        self._questions = Questions(self._prompts, manifest, speculates=speculates)
 
         tensors = [loaded.memory[offset : offset + size] for offset, size in manifest.layout.extents]
         program = _native.Program(manifest.plan, tensors, self._level)
@@ -98,28 +105,23 @@ class LLM:
 
     def generate(self, prompt: Prompt, **options: Unpack[GenerationOptions]) -> Completion:
         """Continue a text, or token ids. No chat template is applied."""
-        settings = self._settings(options)
-        return self._complete([self._prompts.encode(prompt, settings.parse_special)], settings, is_chat=False)[0]
+        return self._complete([self._questions.of_text(prompt, options)])[0]
 
-    def chat(self, messages: Messages, **options: Unpack[GenerationOptions]) -> Completion:
+    def chat(self, messages: Messages, **options: Unpack[ChatOptions]) -> Completion:
         """Answer a conversation such as `[{"role": "user", "content": "Hello"}]`."""
-        settings = self._settings(options)
-        return self._complete([self._prompts.encode_chat(messages)], settings, is_chat=True)[0]
+        return self._complete([self._questions.of_chat(messages, options)])[0]
 
-    def stream(self, prompt: Prompt | Messages, **options: Unpack[GenerationOptions]) -> Generator[Piece, None, None]:
+    def stream(self, prompt: Prompt | Messages, **options: Unpack[ChatOptions]) -> Generator[Piece, None, None]:
         """`generate` or, for messages, `chat`, a piece at a time. Close or drop the generator to stop early."""
-        settings = self._settings(options)
-        is_chat = isinstance(prompt, Sequence) and any(isinstance(first, Mapping) for first in islice(prompt, 1))
-        if is_chat:
-            tokens = self._prompts.encode_chat(cast("Messages", prompt))
+        if isinstance(prompt, Sequence) and any(isinstance(first, Mapping) for first in islice(prompt, 1)):
+            question = self._questions.of_chat(cast("Messages", prompt), options)
         else:
-            tokens = self._prompts.encode(cast("Prompt", prompt), settings.parse_special)
-        return reading.stream(self._scheduler, self._answer(tokens, Caller(streaming=True), settings, is_chat))
+            question = self._questions.of_text(prompt, options)
+        return reading.stream(self._scheduler, self._questions.answer(question, Caller(streaming=True)))
 
     def generate_batch(self, prompts: Iterable[Prompt], **options: Unpack[GenerationOptions]) -> list[Completion]:
         """`generate` for each prompt, with the same answers, but decoded together."""
-        settings = self._settings(options)
-        return self._complete(self._prompts.encode_batch(prompts, settings.parse_special), settings, is_chat=False)
+        return self._complete(self._questions.of_texts(prompts, options))
 
     def logits(self, token_ids: Sequence[int] | NDArray[np.integer[Any]]) -> NDArray[np.float32]:
         """[len(token_ids), outputs]: row i scores the token after position i. It starts from an empty context."""
@@ -147,33 +149,11 @@ class LLM:
             raise WoodstarError(CLOSED)
         return scheduler
 
-    def _settings(self, options: GenerationOptions) -> check.Settings:
-        return check.check_options(options, self._manifest.sampling)
-
-    def _complete(self, prompts: list[list[int]], settings: check.Settings, *, is_chat: bool) -> list[Completion]:
-        caller = Caller(eager=bool(settings.stop))
-        answers = (self._answer(tokens, caller, settings, is_chat) for tokens in prompts)
+    def _complete(self, questions: list[Question]) -> list[Completion]:
+        # Only the caller sees where text or a tool call ends an answer, so it has to look at each token.
+        caller = Caller(eager=any(question.settings.stop or question.shape for question in questions))
+        answers = (self._questions.answer(question, caller) for question in questions)
         return reading.complete(self._scheduler, caller, answers)
-
-    def _answer(self, tokens: list[int], caller: Caller, settings: check.Settings, is_chat: bool) -> reading.Answer:
-        sampling = settings.sampling
-        sampler = _native.Sampler(
-            choices=self._choices,
-            temperature=sampling.temperature if sampling.sample else 0,
-            top_k=sampling.top_k,
-            top_p=sampling.top_p,
-            min_p=sampling.min_p,
-            repetition_penalty=sampling.repetition_penalty,
-            repetition_window=sampling.repetition_window,
-            seed=settings.draw_seed(),
-        )
-        ends = frozenset() if settings.ignore_eos else self._end_tokens
-        request = Generation(tokens, caller, sampler, ends, min(len(tokens) + settings.max_tokens, self.context))
-        if self._speculates:
-            request.drafter = Drafter(tokens, self._manifest.step_cost)
-        if self._prompts.vocab is None and not settings.stop:
-            return reading.Answer(request, None)
-        return reading.Answer(request, TextStream(self.vocab, settings.stop, continuation=not is_chat))
 
     def _score(self, sequences: Iterable[object], chunk: int) -> list[NDArray[np.float32]]:
         caller = Caller()

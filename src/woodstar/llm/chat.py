@@ -5,14 +5,18 @@ import re
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from woodstar.errors import WoodstarError
 from woodstar.llm.chat_messages import map_strings, plain_messages
+from woodstar.llm.dialect import Thought, find_thought, find_tool_format
 from woodstar.vocab import Vocab, control_tokens, encode_prompt
+
+if TYPE_CHECKING:
+    from woodstar.llm.tool_formats import ToolFormat
 
 Messages = Sequence[Mapping[str, Any]]
 
@@ -27,6 +31,15 @@ def read_template(path: Path) -> dict[str, Any]:
     templates, tokens = read_folder(path) if path.is_dir() else read_file(path)
     # transformers leaves the start token to the template. llama.cpp adds it, so GGUF files' templates may omit it.
     return {"templates": templates, "tokens": tokens, "add_start": not path.is_dir()}
+
+
+def read_template_file(path: Path) -> str:
+    from woodstar.llm.chat_files import read_text
+    from woodstar.llm.chat_sandbox import require_valid
+
+    source = read_text(path)
+    require_valid(source, str(path))
+    return source
 
 
 class ChatTemplate:
@@ -62,7 +75,32 @@ class ChatTemplate:
         parts = self._parts(messages, tools, add_generation_prompt, variables)
         return encode_prompt(self._vocab, parts, add_start=self._add_start)
 
-    def _parts(self, messages: object, tools: object, add_generation_prompt: bool, variables: object) -> list[str]:
+    def prompt(
+        self, messages: Messages, *, tools: Messages | None, variables: object, continues: bool
+    ) -> tuple[NDArray[np.int32], Thought | None]:
+        """The ids for an answer, and how that marks its reasoning. One that `continues` ends with the last message."""
+        parts = self._parts(messages, tools, True, variables, continues=continues)
+        thought = None if continues else find_thought(self._source(has_tools=bool(tools)), parts[-1])
+        return encode_prompt(self._vocab, parts, add_start=self._add_start), thought
+
+    def require_tool_format(self) -> "ToolFormat":
+        format = find_tool_format(self._source(has_tools=True))
+        if format is None:
+            raise WoodstarError(
+                f"The chat template of {self._name} has no tool calls in a form that Woodstar knows. "
+                "Leave out the tools, or give the model a template that has them."
+            )
+        return format
+
+    def _parts(
+        self,
+        messages: object,
+        tools: object,
+        add_generation_prompt: bool,
+        variables: object,
+        *,
+        continues: bool = False,
+    ) -> list[str]:
         """The prompt, cut before each control token that came from the caller.
 
         A mark goes before each of those, and through the template with it. The token itself stays in place, so a
@@ -77,12 +115,23 @@ class ChatTemplate:
         if mark is None:
             raise WoodstarError("The messages hold every cuneiform sign, and Woodstar needs one for its own use.")
         marked = map_strings(inputs, lambda text: self._control_starts.sub(mark, text))
+        start = _take_start(marked["messages"]) if continues else ""
+        if any("tool_calls" in message for message in marked["messages"]):
+            from woodstar.llm.tool_history import fit_history
+
+            fit_history(marked["messages"], source)
         context = self._tokens | marked | {"add_generation_prompt": bool(add_generation_prompt)}
-        return render(source, context, mark, self._name).split(mark)
+        text = render(source, context, mark, self._name)
+        if continues and (thought := find_thought(source, text)) and thought.open:
+            text += f"\n{thought.closer}\n\n"
+        return (text + start).split(mark)
 
     @cached_property
     def _control_starts(self) -> re.Pattern[str]:
-        return re.compile(f"(?={'|'.join(map(re.escape, control_tokens(self._vocab))) or '(?!)'})")
+        tokens = control_tokens(self._vocab)
+        # Trying a thousand tokens at every character would take seconds on a long message.
+        firsts = re.escape("".join({token[0] for token in tokens}))
+        return re.compile(f"(?=[{firsts}])(?={'|'.join(map(re.escape, tokens))})" if tokens else "(?!)")
 
     def _source(self, *, has_tools: bool) -> str:
         source = (has_tools and self._templates.get("tool_use")) or self._templates.get("default")
@@ -92,6 +141,14 @@ class ChatTemplate:
                 "Give it a plain prompt, with `generate` or --raw, or use its instruction-tuned version."
             )
         return source
+
+
+def _take_start(messages: list[dict[str, Any]]) -> str:
+    """Remove the last message, whose content is to be the start of the answer."""
+    last = messages.pop()
+    if last["role"] != "assistant" or "tool_calls" in last or not messages:
+        raise WoodstarError("Only an assistant's message can be continued: one without tool calls, after another.")
+    return str(last["content"])
 
 
 def _inputs(messages: object, tools: object, variables: object, source: str) -> dict[str, Any]:

@@ -29,7 +29,7 @@ def read_file(path: Path) -> Found:
 
 def read_folder(folder: Path) -> Found:
     config = read_config(folder)
-    files = {name: _read_text(folder / file) for name, file in _FILES.items() if (folder / file).is_file()}
+    files = {name: read_text(folder / file) for name, file in _FILES.items() if (folder / file).is_file()}
     found = files or config.get("chat_template") or read_optional(folder / "chat_template.json").get("chat_template")
     if isinstance(found, list) and all(isinstance(entry, dict) for entry in found):
         found = {str(entry.get("name")): entry.get("template") for entry in found}
@@ -37,7 +37,7 @@ def read_folder(folder: Path) -> Found:
     return _checked({name: named.get(name) for name in _FILES}, folder), named_tokens(config)
 
 
-def _read_text(path: Path) -> str:
+def read_text(path: Path) -> str:
     file = SourceFile(path)
     _require_short(file.size, path)
     try:

@@ -14,7 +14,7 @@ _EXAMPLE = '{"role": "user", "content": "Hello"}'
 def map_strings(value: object, change: Callable[[str], str], depth: int = 0) -> Any:
     """A copy of JSON-like data with every string changed, keys too. No other object ever reaches a template."""
     if depth > MAX_DEPTH:
-        raise WoodstarError(f"The messages or tools are nested more than {MAX_DEPTH} deep.")
+        raise WoodstarError(f"The messages, tools or schema are nested more than {MAX_DEPTH} deep.")
     if isinstance(value, str):
         utf8(value, "A message")
         return change(value)
@@ -45,6 +45,8 @@ def _plain(given: object, where: str, knows_developer: bool) -> dict[str, Any]:
     if "content" not in message and role != "assistant":
         raise WoodstarError(f'{where} has no "content". A message looks like {_EXAMPLE}.')
     message["content"] = _text(message.get("content", ""), where)
+    if message.get("tool_calls") in ([], ()):
+        del message["tool_calls"]  # some templates ask only whether the key is there
     if "tool_calls" in message:
         if not isinstance(calls := message["tool_calls"], list | tuple):
             raise WoodstarError(f'{where}["tool_calls"] is {calls!r:.80}, and should be a list.')

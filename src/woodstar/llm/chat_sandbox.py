@@ -57,6 +57,16 @@ def render(source: str, variables: Mapping[str, Any], mark: str, model: str) -> 
     raise WoodstarError(f"The chat template of {model} {printable(problem.replace(mark, '')[:500]).rstrip('.')}.")
 
 
+def require_valid(source: str, file: str) -> None:
+    try:
+        _compiled(source)
+    except TemplateSyntaxError as error:
+        problem = printable(str(error.message)[:500]).rstrip(".")
+        raise WoodstarError(f"{file} is not valid Jinja, at line {error.lineno}: {problem}.") from None
+    if "messages" not in source:
+        raise WoodstarError(f"{file} is no chat template: it never uses `messages`.")
+
+
 def _require_time() -> None:
     if time.thread_time() > _run.get().deadline:
         raise TimeoutError(f"it ran for more than {MAX_SECONDS:g} seconds")

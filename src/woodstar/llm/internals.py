@@ -6,7 +6,9 @@ from typing import Any
 
 from woodstar.llm.api import LLM
 from woodstar.llm.chat import Messages
+from woodstar.llm.questions import Questions
 from woodstar.llm.requests import Logits
+from woodstar.llm.scheduler import Scheduler
 from woodstar.runtime import _native
 
 
@@ -54,9 +56,19 @@ def chat_length(llm: LLM, messages: Messages) -> int:
     return len(llm._prompts.template.encode(messages))
 
 
+def share(llm: LLM, kv_bytes: int) -> tuple[Scheduler, Questions]:
+    """Hand an unused model over to a server. Its context shrinks to what fits in `kv_bytes`."""
+    llm._prompts.context = min(llm.context, llm._scheduler.share(kv_bytes))
+    return llm._scheduler, llm._questions
+
+
 def native_context(llm: LLM) -> _native.Context:
     """For profiling. Use it only while no other thread is calling `llm`."""
     return llm._scheduler.context
+
+
+def weight_bytes(llm: LLM) -> int:
+    return llm._manifest.layout.size
 
 
 def kv_bytes(llm: LLM) -> int:

@@ -2,16 +2,18 @@
 
 import os
 import reprlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral, Real
 from pathlib import Path
 from typing import Any, Self, TypedDict
 
 from woodstar.errors import WoodstarError
+from woodstar.llm.chat_messages import map_strings
 
 KV_TYPES = ("f16", "f32", "q8_0")
 SPECULATORS = ("ngram",)
+MAX_LOGPROBS = 20
 
 _INT32_MAX = 2**31 - 1
 # The sampler works in f32, where a temperature or a penalty beyond these would turn finite logits into infinities.
@@ -31,6 +33,21 @@ class GenerationOptions(TypedDict, total=False):
     stop: str | Sequence[str] | None
     ignore_eos: bool | None
     parse_special: bool | None
+    presence_penalty: float | None
+    frequency_penalty: float | None
+    logit_bias: Mapping[int, float] | None
+    logprobs: int | None
+    json_schema: Mapping[str, Any] | None
+
+
+class ChatOptions(GenerationOptions, total=False):
+    """The further keywords that go with messages."""
+
+    tools: Sequence[Mapping[str, Any]] | None
+    tool_choice: str | Mapping[str, Any] | None
+    parallel_tool_calls: bool | None
+    chat_template_kwargs: Mapping[str, Any] | None
+    continue_final_message: bool | None
 
 
 def refusal(name: str, value: object, expected: str) -> WoodstarError:
@@ -73,6 +90,12 @@ def model_name(name: str, value: object) -> str | Path:
     return value if isinstance(value, str) else Path(os.fsdecode(value))
 
 
+def file_name(name: str, value: object) -> Path:
+    if not isinstance(value, str | os.PathLike):
+        raise refusal(name, value, "the path of a file")
+    return Path(os.fsdecode(value))
+
+
 @dataclass(frozen=True)
 class Sampling:
     """How tokens are chosen. Unless `sample` is set the choice is greedy, whatever the temperature."""
@@ -111,13 +134,18 @@ class Settings:
     stop: tuple[str, ...]
     ignore_eos: bool
     parse_special: bool
+    presence_penalty: float
+    frequency_penalty: float
+    logit_bias: dict[int, float]
+    logprobs: int | None
+    json_schema: dict[str, Any] | None
 
     def draw_seed(self) -> int:
         # From the system, so that forked children don't all give one answer.
         return int.from_bytes(os.urandom(8)) if self.seed is None else self.seed
 
 
-def check_options(options: GenerationOptions, defaults: Sampling) -> Settings:
+def check_options(options: Mapping[str, Any], defaults: Sampling) -> Settings:
     known = GenerationOptions.__annotations__
     for name in options.keys() - known:
         raise TypeError(f"There is no option {name!r}. The options are {', '.join(known)}.")
@@ -128,8 +156,29 @@ def check_options(options: GenerationOptions, defaults: Sampling) -> Settings:
         stop=_stop_strings(given.pop("stop", ())),
         ignore_eos=flag("ignore_eos", given.pop("ignore_eos", False)),
         parse_special=flag("parse_special", given.pop("parse_special", True)),
+        presence_penalty=_number("presence_penalty", given.pop("presence_penalty", 0), -2, 2),
+        frequency_penalty=_number("frequency_penalty", given.pop("frequency_penalty", 0), -2, 2),
+        logit_bias=_biases(given.pop("logit_bias", {})),
+        logprobs=whole_number("logprobs", given.pop("logprobs"), 0, MAX_LOGPROBS) if "logprobs" in given else None,
+        json_schema=_schema(given.pop("json_schema")) if "json_schema" in given else None,
         sampling=defaults.updated(given),
     )
+
+
+def _biases(given: object) -> dict[int, float]:
+    if not isinstance(given, Mapping):
+        raise refusal("logit_bias", given, "a dict from token ids to numbers")
+    return {
+        whole_number("A token id in logit_bias", id, 0): _number("A bias in logit_bias", bias, -100, 100)
+        for id, bias in given.items()
+    }
+
+
+def _schema(given: object) -> dict[str, Any]:
+    if not isinstance(given, Mapping):
+        raise refusal("json_schema", given, "a JSON schema, as a dict")
+    schema: dict[str, Any] = map_strings(given, str.__str__)
+    return schema
 
 
 def _stop_strings(stop: object) -> tuple[str, ...]:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from woodstar.errors import WoodstarError
-from woodstar.llm.chat import ChatTemplate, Messages
+from woodstar.llm.chat import ChatTemplate
 from woodstar.llm.manifest import Manifest
 from woodstar.llm.options import refusal
 from woodstar.vocab import Vocab, encode_prompt
@@ -18,6 +18,13 @@ Prompt = str | Sequence[int] | NDArray[np.integer[Any]]
 
 # Iterable, but never meant as a list of tokens or of prompts.
 _NOT_LISTS = (str, bytes, bytearray, Mapping, Set)
+
+
+class PromptTooLong(WoodstarError):
+    """A server reports the counts in each protocol's own words."""
+
+    count: int
+    context: int
 
 
 class Prompts:
@@ -41,9 +48,6 @@ class Prompts:
             prompt = encode_prompt(self.require_vocab(), prompt, parse_special=parse_special)
         return self.check_ids(prompt, spare=1)
 
-    def encode_chat(self, messages: Messages) -> list[int]:
-        return self.check_ids(self.template.encode(messages), spare=1)
-
     def encode_batch(self, prompts: object, parse_special: bool) -> list[list[int]]:
         """All are checked before any runs."""
         if isinstance(prompts, _NOT_LISTS) or not isinstance(prompts, Iterable):
@@ -53,7 +57,8 @@ class Prompts:
             try:
                 batch.append(self.encode(prompt, parse_special))
             except WoodstarError as error:
-                raise WoodstarError(f"prompts[{index}]: {error}") from None
+                error.args = (f"prompts[{index}]: {error}",)
+                raise
         return batch
 
     def check_ids(self, given: Any, *, spare: int = 0) -> list[int]:
@@ -80,10 +85,12 @@ class Prompts:
         if not count:
             raise WoodstarError("The prompt is empty, and the model needs at least one token to go on from.")
         if count + spare > self.context:
-            raise WoodstarError(
+            error = PromptTooLong(
                 f"The prompt has {count:,} tokens, but the maximum context length is {self.context:,} tokens"
                 f"{', the answer included' if spare else ''}. Shorten the prompt, or raise the context option."
             )
+            error.count, error.context = count, self.context
+            raise error
 
     @cached_property
     def template(self) -> ChatTemplate:

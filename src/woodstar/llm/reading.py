@@ -6,12 +6,16 @@ Text is made by the thread that wants it, never by the one that runs the step. S
 from collections.abc import Generator, Iterable, Sequence
 from contextlib import closing
 from itertools import islice
+from typing import TYPE_CHECKING
 
 from woodstar.llm.requests import Caller, Generation, Logits, Request, Scoring
-from woodstar.llm.results import Completion, FinishReason, Piece, Usage
+from woodstar.llm.results import Completion, FinishReason, Piece, Usage, join_pieces
 from woodstar.llm.scheduler import MAX_SEQUENCES, Scheduler
 from woodstar.progress import Bar
 from woodstar.vocab import TextStream
+
+if TYPE_CHECKING:
+    from woodstar.llm.reply import Reply
 
 
 class _PromptProgress:
@@ -24,12 +28,12 @@ class _PromptProgress:
 
     def update(self) -> None:
         computed, total = self._request.computed, self._request.prompt_length
-        if self._shown < computed < total:
+        if self._shown < computed < total and not self._request.caller.quiet:
             if self._bar is None:
                 self._bar = Bar("Reading the prompt", total, unit="tokens")
             self._bar.advance(computed - self._shown)
             self._shown = computed
-        elif self._bar is not None and computed >= total:
+        elif self._bar is not None and (computed >= total or self._request.finished):
             self.close()
 
     def close(self) -> None:
@@ -39,41 +43,37 @@ class _PromptProgress:
 
 
 class Answer:
-    """A generation as its caller has read it so far. A model with no tokenizer has no `text`."""
+    """A generation as its caller has read it so far. Its text comes from `text` or `reply`, if it has a tokenizer."""
 
-    def __init__(self, request: Generation, text: TextStream | None) -> None:
+    def __init__(self, request: Generation, text: TextStream | None = None, *, reply: "Reply | None" = None) -> None:
         self.request = request
         self.finish_reason: FinishReason | None = None
         self.progress = _PromptProgress(request)
-        self.text = text
+        self._text = reply or text
+        self._reply = reply
+        self._sent = request.read
 
-    def read(self) -> str:
-        """The text that the unread tokens add. Another thread may be appending more meanwhile."""
-        request, stream = self.request, self.text
+    def next_piece(self) -> Piece | None:
+        """What the unread tokens add, if that is anything to show. Another thread may be appending more meanwhile."""
+        request, reply = self.request, self._reply
         finished = request.finished  # before the tokens, so that none can come after
-        unread = request.tokens[request.read :]
-        if request.read == request.prompt_length:
-            self.progress.update()
-        text = ""
-        for token in unread:
-            request.read += 1
-            if token in request.end_tokens:
-                return text + self._finish("stop")
-            if stream is not None:
-                text += stream.push(token)
-                if stream.stopped:
-                    return text + self._finish("stop")
-        if finished and request.error is None:
-            return text + self._finish("length")
-        if finished and not (text and request.caller.streaming):  # a stream first gets the text before the failure
-            request.raise_error()
-        return text
-
-    def _finish(self, reason: FinishReason) -> str:
-        self.request.stopped = True
-        held_back = "" if self.text is None else self.text.finish()
-        self.finish_reason = "stop" if self.text is not None and self.text.stopped else reason
-        return held_back
+        text = self._read()
+        if finished and request.error is None and self.finish_reason is None:
+            text += self._finish("length")
+        if not (text or self.finish_reason or self._has_other_news()):
+            if finished:
+                request.raise_error()  # only now, so that a stream first gets the text before the failure
+            return None
+        start, self._sent = self._sent, request.read
+        piece = Piece(text=text, token_ids=request.tokens[start : request.read], finish_reason=self.finish_reason)
+        if request.logprobs:
+            piece.logprobs = request.logprobs[start - request.prompt_length : request.read - request.prompt_length]
+        if reply is not None:
+            piece.reasoning, piece.tool_calls = reply.reasoning, reply.tool_calls
+            reply.reasoning, reply.tool_calls = "", []
+        if self.finish_reason is not None:
+            piece.usage = self.usage()
+        return piece
 
     def usage(self) -> Usage:
         request = self.request
@@ -81,15 +81,45 @@ class Answer:
             prompt_tokens=request.prompt_length,
             completion_tokens=request.read - request.prompt_length,
             cached_tokens=request.cached,
+            reasoning_tokens=0 if self._reply is None else self._reply.reasoning_tokens,
             prompt_seconds=request.prompt_seconds,
             decode_seconds=request.decode_seconds,
         )
+
+    def _has_other_news(self) -> bool:
+        if self._reply is not None:
+            return bool(self._reply.reasoning or self._reply.tool_calls)
+        return self._text is None and self._sent < self.request.read
+
+    def _read(self) -> str:
+        request, stream = self.request, self._text
+        if request.read == request.prompt_length:
+            self.progress.update()
+        text = ""
+        for token in request.tokens[request.read :]:
+            request.read += 1
+            if token in request.end_tokens:
+                return text + self._finish("stop")
+            if stream is not None:
+                text += stream.push(token)
+                if stream.stopped:
+                    return text + self._finish("stop")
+        return text
+
+    def _finish(self, reason: FinishReason) -> str:
+        self.request.stopped = True
+        held_back = "" if self._text is None else self._text.finish()
+        if self._text is not None and self._text.stopped:
+            reason = "stop"
+        has_called = self._reply is not None and self._reply.has_called
+        self.finish_reason = "tool_calls" if has_called and reason == "stop" else reason
+        return held_back
 
 
 def complete(scheduler: Scheduler, caller: Caller, answers: Iterable[Answer]) -> list[Completion]:
     """Run answers to their ends. Each is taken from `answers` only when there is room for it in a step."""
     waiting = enumerate(answers)
-    running: dict[int, tuple[Answer, list[str]]] = {}
+    running: dict[int, tuple[Answer, list[Piece]]] = {}
     done: dict[int, Completion] = {}
     try:
         while True:
@@ -99,17 +129,12 @@ def complete(scheduler: Scheduler, caller: Caller, answers: Iterable[Answer]) ->
             if not running:
                 return [done[index] for index in range(len(done))]
             scheduler.advance(caller)
-            for index, (answer, texts) in running.copy().items():
-                texts.append(answer.read())
+            for index, (answer, pieces) in running.copy().items():
+                if (piece := answer.next_piece()) is not None:
+                    pieces.append(piece)
                 if answer.finish_reason is not None:
                     del running[index]
-                    request = answer.request
-                    done[index] = Completion(
-                        text="".join(texts),
-                        token_ids=request.tokens[request.prompt_length : request.read],
-                        finish_reason=answer.finish_reason,
-                        usage=answer.usage(),
-                    )
+                    done[index] = join_pieces(pieces)
     finally:
         caller.gone = True  # before any call, at which Ctrl-C could come
         scheduler.leave(caller)
@@ -120,26 +145,22 @@ def complete(scheduler: Scheduler, caller: Caller, answers: Iterable[Answer]) ->
 def stream(scheduler: Scheduler, answer: Answer) -> Generator[Piece, None, None]:
     """Work starts at the first `next`. The cleanup also runs when the generator is collected, in whichever thread."""
     request, caller = answer.request, answer.request.caller
-    sent = request.read
     try:
         scheduler.submit(request)
         while True:
             scheduler.require_open()
             if request.read == len(request.tokens) and not request.finished:
                 scheduler.advance(caller)
-            text = answer.read()
-            if answer.finish_reason is not None:
-                break
-            if text or (answer.text is None and sent < request.read):
-                token_ids, sent = request.tokens[sent : request.read], request.read
+            if (piece := answer.next_piece()) is not None:
+                if piece.finish_reason is not None:
+                    break
                 scheduler.hand_over(caller)
-                yield Piece(text=text, token_ids=token_ids)
+                yield piece
     finally:
         caller.gone = True
         scheduler.leave(caller)
         answer.progress.close()
-    token_ids = request.tokens[sent : request.read]
-    yield Piece(text=text, token_ids=token_ids, finish_reason=answer.finish_reason, usage=answer.usage())
+    yield piece
 
 
 def score(scheduler: Scheduler, caller: Caller, requests: Sequence[Scoring]) -> list[Logits]:

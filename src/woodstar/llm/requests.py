@@ -12,20 +12,23 @@ import numpy as np
 from numpy.typing import NDArray
 
 from woodstar.errors import WoodstarError
+from woodstar.llm.results import Logprob
 from woodstar.llm.speculation import Drafter
 from woodstar.runtime import _native
 
 Logits = NDArray[np.float32]
 
+PAGE = 64  # positions in a page of the KV cache
 RUN_AHEAD = 32  # how many unread tokens make a stream pause
 
 
 class Caller:
     """One call of a public method. `eager` ones read each token as it comes; others, only finished requests."""
 
-    def __init__(self, *, eager: bool = False, streaming: bool = False) -> None:
+    def __init__(self, *, eager: bool = False, streaming: bool = False, quiet: bool = False) -> None:
         self.eager = eager or streaming
         self.streaming = streaming
+        self.quiet = quiet  # its prompts show no progress
         self.gone = False
         # Unlike a Condition, this is written in C, and is safe under Ctrl-C and in finalizers.
         self.bell: SimpleQueue[None] = SimpleQueue()
@@ -43,7 +46,7 @@ class Request(ABC):
         self.prompt_length = len(tokens)
         self.caller = caller
         self.sequence: _native.Sequence | None = None
-        self.computed = 0  # the sequence's length after its latest step, for progress bars
+        self.computed = 0  # the sequence's length after its latest step; 0 before its first
         self.error: str | None = None
 
     @property
@@ -55,6 +58,10 @@ class Request(ABC):
     def settled(self) -> int:
         """How many positions are of no more use except as state: no logits are wanted from them."""
 
+    @property
+    def paused(self) -> bool:
+        return False
+
     @abstractmethod
     def chunk(self, start: int, budget: int) -> tuple[list[int], int]:
         """The next tokens to run, and how many of the last of them need logits."""
@@ -64,7 +71,7 @@ class Request(ABC):
         """Receive the results of a step that ran `tokens`."""
 
     def free(self) -> None:
-        sequence, self.sequence = self.sequence, None
+        sequence, self.sequence, self.computed = self.sequence, None, 0
         if sequence is not None:
             sequence.close()
 
@@ -91,6 +98,8 @@ class Generation(Request):
         self.read = len(tokens)  # how many of the tokens the caller has seen
         self.stopped = False  # the caller has read to an end, perhaps a stop string
         self.cached = 0
+        self.logprobs: list[Logprob] = []  # if asked for, of each new token
+        self.prompt_logprobs: list[Logprob] = []  # and of the prompt's, after the first
         self.prompt_seconds = 0.0
         self.decode_seconds = 0.0
         self.end_tokens = end_tokens

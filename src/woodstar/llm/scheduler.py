@@ -9,8 +9,9 @@ from weakref import WeakSet
 import numpy as np
 
 from woodstar.errors import WoodstarError
-from woodstar.llm.prefix import KeptPrefix
+from woodstar.llm.prefix import Prefixes, will_be_read
 from woodstar.llm.requests import Caller, Generation, Request
+from woodstar.llm.sharing import KEPT_PREFIXES, KvBudget, Pace
 from woodstar.llm.turn import Turn, forking
 from woodstar.runtime import _native
 
@@ -34,7 +35,9 @@ class Scheduler:
         self._logits = np.empty((_MAX_ROWS, outputs), np.float32)  # a row takes memory only once it is used
         self._first_logits, self._first_row = self._logits[:1], self._logits[0]
         self._requests: list[Request] = []  # in order of arrival; any thread appends, and the turn's holder removes
-        self._prefix = KeptPrefix()
+        self._prefix = Prefixes(1)
+        self._budget: KvBudget | None = None
+        self._pace: Pace | None = None
         self._turn = Turn()
         self._untidy = False
         _schedulers.add(self)
@@ -50,6 +53,48 @@ class Scheduler:
                 caller.bell.get(timeout=_PATIENCE_SECONDS)
         elif self._untidy:
             self._tidy()
+
+    def share(self, kv_bytes: int) -> int:
+        """Get ready for a server's clients, before any has come. Returns the most tokens that a sequence can have."""
+        self._prefix = Prefixes(KEPT_PREFIXES)
+        probe = self.store.new_sequence()
+        self.context.step([(probe, [0], 1)], self._first_logits)
+        self._budget = KvBudget(self.store, self._prefix, kv_bytes, page_bytes=self.store.bytes_in_use)
+        probe.close()
+        self._pace = Pace()
+        return self._budget.longest_sequence
+
+    def serve(self, seconds: float) -> bool:
+        """For a server's own thread, when no other runs steps. False if there is nothing more to do.
+
+        It runs steps for about so long, but returns at once with an answer's first token or its last.
+        """
+        assert self._budget is not None
+        assert self._pace is not None
+        self._sweep()
+        deadline, requests = perf_counter() + seconds, self._requests
+        while (start := perf_counter()) < deadline:
+            lone = requests[0] if len(requests) == 1 else None
+            if lone is not None and (lone.paused or lone.caller.gone):
+                return lone.caller.gone
+            if isinstance(lone, Generation) and self._budget.free_pages > 0 and self._decode_alone(lone):
+                self._pace.record(0, perf_counter() - start)
+                if lone.finished:
+                    break
+                continue
+            stepped = self._step()
+            if not stepped:
+                return False
+            if any(request.finished or len(request.tokens) == request.prompt_length + 1 for request in stepped):
+                break
+        return True
+
+    def fail_started(self, message: str) -> None:
+        """After `serve` has raised. Requests that are still waiting get their chance, unless none had started."""
+        requests = self._requests.copy()
+        for request in [request for request in requests if request.sequence is not None] or requests:
+            request.error = message
+        self._prefix.forget()
 
     def hand_over(self, caller: Caller) -> None:
         """Say that this caller will run no steps for a while, so that another must."""
@@ -108,8 +153,8 @@ class Scheduler:
         tokens, sequence, drafter, requests = request.tokens, request.sequence, request.drafter, self._requests
         if sequence is None or len(tokens) == request.prompt_length or request.finished:
             return False
-        if sequence.length != len(tokens) - 1:
-            self._align(request)
+        if sequence.length != len(tokens) - 1 and self._align(request).length != len(tokens) - 1:
+            return False
         step, logits, row = self.context.step, self._first_logits, self._first_row
         ends, limit = request.end_tokens, len(tokens) + 1 if request.caller.eager else request.limit
         start = perf_counter()
@@ -124,10 +169,11 @@ class Scheduler:
         finally:
             request.decode_seconds += perf_counter() - start
 
-    def _step(self) -> None:
-        requests, work, rows = self._plan()
+    def _step(self) -> list[Request]:
+        """Returns the requests that took part."""
+        requests, work, rows, prompt_tokens = self._plan()
         if not work:
-            return
+            return requests
         logits = self._logits[:rows] if rows <= _MAX_ROWS else np.empty((rows, self._logits.shape[1]), np.float32)
         start = perf_counter()
         self.context.step(work, logits)
@@ -139,9 +185,15 @@ class Scheduler:
             row += count
             if request.caller.eager or request.finished:
                 request.caller.ring()
+        if self._pace is not None:
+            self._pace.record(prompt_tokens, perf_counter() - start)
+        return requests
 
-    def _plan(self) -> tuple[list[Request], list[_Work], int]:
-        """Every decoding sequence gets a row, and prompts share the rest of `batch_tokens` in order of arrival."""
+    def _plan(self) -> tuple[list[Request], list[_Work], int, int]:
+        """Every decoding sequence gets a row, and prompts share the rest of `batch_tokens` in order of arrival.
+
+        Returns the requests, their work, the rows of logits, and how many of the tokens are prompts'.
+        """
         decoding, reading = self._runnable()
         requests: list[Request] = []
         work: list[_Work] = []
@@ -156,6 +208,10 @@ class Scheduler:
             requests.append(generation)
             work.append((sequence, tokens, len(tokens)))
         budget = self._batch_tokens - rows
+        if self._pace is not None:
+            reading = self._pace.order(reading)
+            budget = min(budget, self._pace.chunk) if decoding else budget
+        allowance = budget
         for request in reading:
             if budget <= 0:
                 break
@@ -165,27 +221,36 @@ class Scheduler:
             work.append((sequence, tokens, count))
             budget -= len(tokens)
             rows += count
-        return requests, work, rows
+        return requests, work, rows, allowance - budget
 
     def _runnable(self) -> tuple[list[Generation], list[Request]]:
         """Those that are decoding, and those that are reading a prompt."""
         decoding: list[Generation] = []
         reading: list[Request] = []
+        live = []
         for request in self._requests.copy():
             if request.caller.gone or request.finished:
                 self._retire(request)
-            elif len(decoding) + len(reading) == MAX_SEQUENCES:
-                break
-            elif not (isinstance(request, Generation) and request.has_read_prompt):
-                reading.append(request)
             elif not request.paused:
+                live.append(request)
+        for request in live[:MAX_SEQUENCES]:
+            if request.sequence is None and will_be_read(request, reading):
+                continue
+            length = self._align(request).length
+            if self._budget is not None and not self._budget.admit(request, decoding + reading, self._requests):
+                if not request.computed:
+                    request.free()
+                break
+            if isinstance(request, Generation) and request.has_read_prompt and length == request.settled:
                 decoding.append(request)
+            else:
+                reading.append(request)
         return decoding, reading
 
     def _align(self, request: Request) -> _native.Sequence:
         """The request's sequence, without what a refused draft or an interrupted step left on its end."""
         if request.sequence is None and isinstance(request, Generation):
-            self._prefix.lend(request, alone=len(self._requests) == 1)
+            self._prefix.lend(request, self._requests.copy())
         if request.sequence is None:
             request.sequence = self.store.new_sequence()
         sequence = request.sequence

@@ -1,0 +1,45 @@
+"""What a chat template tells about its model's answers: how they mark reasoning, and how they call tools."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from woodstar.llm.tool_formats import ToolFormat
+
+_THOUGHT_TAGS = (("<think>", "</think>"), ("[THINK]", "[/THINK]"))
+
+
+@dataclass(frozen=True)
+class Thought:
+    """The tags around reasoning, and whether the prompt ends inside them or just after them."""
+
+    opener: str
+    closer: str
+    open: bool
+    closed: bool
+
+
+def find_thought(source: str, prompt_end: str) -> Thought | None:
+    end = prompt_end.rstrip()
+    for opener, closer in _THOUGHT_TAGS:
+        if opener in source or closer in source:
+            return Thought(opener, closer, end.endswith(opener), end.endswith(closer))
+    return None
+
+
+def find_tool_format(source: str) -> "ToolFormat | None":
+    """By the markers that the template writes, or tells the model to write."""
+    from woodstar.llm import tool_formats, tool_xml
+
+    signs: tuple[tuple[tuple[str, ...], type[ToolFormat]], ...] = (
+        (("<function=", "<parameter="), tool_xml.QwenCoder),
+        (("<function name=", "<param name="), tool_xml.MiniCpm),
+        (("[TOOL_CALLS]", "[ARGS]"), tool_formats.MistralNamed),
+        (("[TOOL_CALLS]",), tool_formats.MistralList),
+        (("<|tool_call|>",), tool_formats.Granite),
+        (("<tool_call>", "arguments"), tool_formats.JsonInTags),
+        (("ipython", '"parameters"'), tool_formats.Llama),
+    )
+    if "<arg_key>" in source:  # another format within <tool_call>, which is not JSON
+        return None
+    return next((kind() for markers, kind in signs if all(marker in source for marker in markers)), None)

@@ -1,0 +1,174 @@
+"""The ways in which models write tool calls as XML. A value is bare text, so only the tool's schema tells its type."""
+
+import ast
+import json
+import re
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from woodstar.llm.tool_formats import Found, Signature, ToolFormat, Tools, read_json, repeated, skip_space
+
+if TYPE_CHECKING:
+    from woodstar.llm.grammar import Lark
+
+_DEFINITIONS = ("$defs", "definitions")
+_TYPE_NAMES = {bool: "boolean", int: "integer", float: "number", str: "string", list: "array", dict: "object"}
+_MAX_SCHEMAS = 64  # that one parameter's type is looked for in
+
+
+class _Xml(ToolFormat):
+    last_characters = ">"
+    # The tags, with {} for a name.
+    function: ClassVar[str]
+    parameter: ClassVar[str]
+    parameter_end: ClassVar[str]
+    gap: ClassVar[str]  # follows each tag
+    _function: ClassVar[re.Pattern[str]]
+    _parameter: ClassVar[re.Pattern[str]]
+
+    @abstractmethod
+    def _value(self, match: re.Match[str]) -> str: ...
+
+    def read(self, text: str, tools: Tools) -> Found:
+        head = self._function.match(text)
+        if head is None or "</function>" not in text:
+            return None
+        schema = tools[head[1]].parameters if head[1] in tools else {}
+        arguments, end = {}, skip_space(text, head.end())
+        while match := self._parameter.match(text, end):
+            kinds = _kinds(schema.get("properties", {}).get(match[1]), schema)
+            arguments[match[1]] = _typed(self._value(match), kinds)
+            end = skip_space(text, match.end())
+        return ([(head[1], arguments)], end + len("</function>")) if text.startswith("</function>", end) else None
+
+    def _functions(self, lark: "Lark", tools: Sequence[Signature], *, without: str = "") -> str:
+        """One call of any tool, less the text that it begins with."""
+        heads = (lark.literal(self.function.format(tool.name).removeprefix(without) + self.gap) for tool in tools)
+        bodies = (f"{head} {self._parameters(lark, tool)}" for head, tool in zip(heads, tools, strict=True))
+        return f"{lark.either(bodies)} {lark.literal('</function>')}"
+
+    def _parameters(self, lark: "Lark", tool: Signature) -> str:
+        gap, end = lark.literal(self.gap), self.parameter_end
+        if tool.schema is None:
+            before, after = map(lark.literal, self.parameter.split("{}"))
+            return f'({before} /[^\\s"<>]+/ {after} {lark.through(end)} {gap})*'
+        shared = {key: tool.schema[key] for key in _DEFINITIONS if key in tool.schema}
+        parts = []
+        for name, given in tool.schema.get("properties", {}).items():
+            schema = given if isinstance(given, Mapping) else {}
+            kinds, options = _kinds(schema, tool.schema), _resolved(schema, tool.schema).get("enum")
+            if kinds == {"string"} and isinstance(options, list) and all(isinstance(one, str) for one in options):
+                value = lark.either(lark.literal(option + self.gap + end) for option in options)
+            elif "string" in kinds or not kinds:
+                value = lark.through(end)
+            else:
+                value = f"{lark.json({**shared, **schema}, lenient=tool.lenient)} {lark.literal(self.gap + end)}"
+            whole = f"({lark.literal(self.parameter.format(name) + self.gap)} {value} {gap})"
+            parts.append(whole if name in tool.schema.get("required", ()) else f"{whole}?")
+        return " ".join(parts)
+
+
+class QwenCoder(_Xml):
+    """<tool_call> <function=f> <parameter=key> value </parameter> </function> </tool_call>, each on a line.
+
+    The model sometimes leaves out the outer tags.
+    """
+
+    openers = ("<tool_call>", "<function=")
+    closers = ("</tool_call>",)
+    inner = ("<parameter=", "</parameter>", "</function>")
+    function, parameter, parameter_end, gap = "<function={}>", "<parameter={}>", "</parameter>", "\n"
+    _function = re.compile(r"(?:<tool_call>\s*)?<function=([^\s<>]+)>")
+    _parameter = re.compile(r"<parameter=([^<>\n]+)>(.*?)</parameter>", re.DOTALL)
+
+    def _value(self, match: re.Match[str]) -> str:
+        return match[2].removeprefix("\n").removesuffix("\n")
+
+    def grammar(self, lark: "Lark", tools: Sequence[Signature], *, parallel: bool) -> dict[str, str]:
+        function, start = self._functions(lark, tools, without="<function="), lark.literal("\n<function=")
+        end = lark.literal("\n</tool_call>")
+        return {
+            "<tool_call>": repeated(lark, "<tool_call>", f"{start} {function} {end}", parallel),
+            "<function=": f"{function} ({end})?",
+        }
+
+
+class MiniCpm(_Xml):
+    """<function name="f"><param name="key">value</param></function>. A value may be in a CDATA section."""
+
+    openers = ("<function",)
+    inner = ("<param", "</param>", "</function>")
+    function, parameter, parameter_end, gap = '<function name="{}">', '<param name="{}">', "</param>", ""
+    _function = re.compile(r'<function\s+name="([^\s"]+)"\s*>')
+    _parameter = re.compile(
+        r'<param\s+name="([^"]+)"\s*>(?:\s*<!\[CDATA\[(.*?)\]\]>\s*|(?!\s*<!\[CDATA\[)(.*?))</param>', re.DOTALL
+    )
+
+    def _value(self, match: re.Match[str]) -> str:
+        return match[3] if match[2] is None else match[2]
+
+    def grammar(self, lark: "Lark", tools: Sequence[Signature], *, parallel: bool) -> dict[str, str]:
+        return {"<function": repeated(lark, "<function", self._functions(lark, tools, without="<function"), parallel)}
+
+
+def _resolved(schema: object, root: Mapping[str, Any]) -> Mapping[str, Any]:
+    """The schema, or the one of the root's definitions that it refers to."""
+    match schema:
+        case {"$ref": str(reference)}:
+            section, _, name = reference.removeprefix("#/").partition("/")
+            definitions = root.get(section)
+            schema = definitions.get(name) if isinstance(definitions, Mapping) else None
+    return schema if isinstance(schema, Mapping) else {}
+
+
+def _kinds(given: object, root: Mapping[str, Any], seen: set[int] | None = None) -> set[str]:
+    """The JSON types that a schema names. `seen` ends references that go round."""
+    schema, seen = _resolved(given, root), set() if seen is None else seen
+    if id(schema) in seen or len(seen) > _MAX_SCHEMAS:
+        return set()
+    seen.add(id(schema))
+    match schema:
+        case {"type": str(kind)}:
+            return {kind}
+        case {"type": list(kinds)}:
+            return set(map(str, kinds))
+        case {"enum": list(values)}:
+            return set(map(_kind_of, values))
+        case {"const": value}:
+            return {_kind_of(value)}
+        case {"anyOf": list(parts)} | {"oneOf": list(parts)} | {"allOf": list(parts)}:
+            return {kind for part in parts for kind in _kinds(part, root, seen)}
+    return set()
+
+
+def _kind_of(value: object) -> str:
+    return _TYPE_NAMES.get(type(value), "null")
+
+
+def _typed(text: str, kinds: set[str]) -> Any:
+    """The text itself, unless it reads as another of the kinds."""
+    if kinds == {"string"}:
+        return text
+    with suppress(ValueError):
+        value = _read_value(text.strip())
+        kind = _kind_of(value)
+        named = kind in kinds or (kind == "integer" and "number" in kinds)
+        if kind != "string" and (named or "string" not in kinds):
+            return value
+    return text
+
+
+def _read_value(word: str) -> Any:
+    """JSON, or else a Python literal, which is how templates print earlier calls' values. Raises ValueError."""
+    with suppress(ValueError):
+        value, end = read_json(word)
+        if end == len(word):
+            return value
+    if word not in ("True", "False", "None") and not word.startswith(("[", "{")):
+        raise ValueError("no literal")
+    try:
+        return read_json(json.dumps(ast.literal_eval(word)))[0]
+    except (SyntaxError, TypeError, RecursionError, MemoryError) as error:
+        raise ValueError("no literal") from error
