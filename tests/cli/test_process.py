@@ -49,7 +49,15 @@ def test_a_warm_run_imports_nothing_heavy(model):
 
 def test_help_imports_no_engine():
     out, imported = imports_of("--help")
-    assert re.findall(r"^  ([a-z]+) ", out, re.MULTILINE) == ["run", "chat", "inspect", "bench", "cache", "malloc"]
+    assert re.findall(r"^  ([a-z]+) ", out, re.MULTILINE) == [
+        "run",
+        "chat",
+        "serve",
+        "inspect",
+        "bench",
+        "cache",
+        "malloc",
+    ]
     assert imported & {"numpy", "rich"} == set()
 
 

@@ -1,0 +1,67 @@
+"""Requests' bodies as they come in: read within limits, and checked against their fields."""
+
+import asyncio
+import os
+from typing import Any, ClassVar, Self
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic_core import from_json
+from starlette.requests import ClientDisconnect, Request
+
+from woodstar.serve import settings
+from woodstar.serve.refusals import Refusal
+
+CLIENT_LEFT = 499  # nginx's status for the log
+
+JsonObject = dict[str, Any]
+# Fields that would change the answer, each with the values that ask for nothing. An empty one never asks for anything.
+Unsupported = dict[str, tuple[object, ...]]
+
+
+async def read_body(request: Request) -> bytes:
+    too_large = Refusal(413, f"The request's body is over {settings.MAX_BODY_BYTES:,} bytes, the limit.")
+    if int(request.headers.get("content-length", 0)) > settings.MAX_BODY_BYTES:
+        raise too_large
+    chunks, size = [], 0
+    try:
+        async with asyncio.timeout(settings.BODY_SECONDS):
+            async for chunk in request.stream():
+                chunks.append(chunk)
+                if (size := size + len(chunk)) > settings.MAX_BODY_BYTES:
+                    raise too_large
+    except TimeoutError:
+        raise Refusal(408, f"The request's body did not arrive within {settings.BODY_SECONDS} seconds.") from None
+    except ClientDisconnect:
+        raise Refusal(CLIENT_LEFT, "The client left.") from None
+    return b"".join(chunks)
+
+
+def new_id(prefix: str) -> str:
+    return prefix + os.urandom(12).hex()
+
+
+class Fields(BaseModel):
+    """Null means absent. An unknown field is ignored, unless it is one that would change the answer."""
+
+    model_config = ConfigDict(strict=True, allow_inf_nan=False)
+
+    unsupported: ClassVar[Unsupported] = {}
+
+    @classmethod
+    def parse(cls, body: bytes) -> Self:
+        try:
+            given = from_json(body.decode("utf-8-sig"), allow_inf_nan=False, cache_strings=False)
+        except ValueError as error:
+            raise Refusal(400, f"The body is not JSON in UTF-8, or is nested too deep: {error}.") from None
+        if not isinstance(given, dict):
+            raise Refusal(400, "The body must be a JSON object.")
+        for name, harmless in cls.unsupported.items():
+            if given.get(name) and given[name] not in harmless:
+                message = f"Woodstar has no {name}, and would answer differently without it. Leave it out."
+                raise Refusal(400, message, code="unsupported_parameter", param=name)
+        try:
+            return cls.model_validate({name: value for name, value in given.items() if value is not None})
+        except ValidationError as error:
+            first = error.errors(include_input=False)[0]
+            name = str(first["loc"][0])
+            raise Refusal(400, f"{name}: {first['msg']}.", param=name) from None

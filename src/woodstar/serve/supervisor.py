@@ -1,0 +1,133 @@
+"""Forks the workers, replaces any that dies, and drains them at the end. It answers no request itself.
+
+Models are loaded before the fork, so workers share their weights, and a replacement is serving within moments.
+"""
+
+import gc
+import os
+import signal
+import socket
+import sys
+import threading
+from collections.abc import Callable, Sequence
+from multiprocessing import connection, get_context
+from multiprocessing.process import BaseProcess
+from time import monotonic, sleep
+
+from woodstar.errors import WoodstarError
+from woodstar.progress import note
+from woodstar.serve.catalog import Catalog, Served
+from woodstar.serve.guard import is_loopback
+from woodstar.serve.listener import Loads, bind
+from woodstar.serve.metrics import Metrics, shared_metrics
+from woodstar.serve.settings import Settings
+from woodstar.serve.worker import Worker
+
+_LOOK_SECONDS = 0.1
+_RESTART_SECONDS = 1.0  # between two starts of one worker, in case it dies at once
+_EXIT_SECONDS = 5.0  # for a worker to go, after its time for draining
+# The thread that runs steps needs the GIL between two of them, and by default would wait 5 ms for it.
+_SWITCH_SECONDS = 0.0005
+
+
+def serve(settings: Settings, load: Callable[[], Sequence[Served]]) -> None:
+    """Returns after SIGTERM, and raises KeyboardInterrupt after Ctrl-C, once the workers have drained."""
+    with bind(settings.host, settings.port) as bound:  # first, since loading can take long
+        catalog = Catalog(load())
+        with shared_metrics() as metrics:
+            _Supervisor(settings, catalog, metrics, bound).run()
+
+
+class _Supervisor:
+    def __init__(self, settings: Settings, catalog: Catalog, metrics: Metrics, bound: socket.socket) -> None:
+        self._settings, self._catalog, self._metrics, self._bound = settings, catalog, metrics, bound
+        self._loads = Loads(settings.workers)
+        self._workers: dict[int, BaseProcess] = {}
+        self._next_start = [0.0] * settings.workers
+        self._signals: list[int] = []
+        self._announced = False
+
+    def run(self) -> None:
+        for number in signal.SIGTERM, signal.SIGINT:
+            signal.signal(number, lambda received, _: self._signals.append(received))
+        gc.freeze()  # or else each worker's collector would copy, and pause over, all that has been loaded
+        try:
+            while not self._signals:
+                self._start_missing()
+                self._watch()
+        finally:
+            self._drain()
+        if signal.SIGINT in self._signals:
+            raise KeyboardInterrupt
+
+    def _start_missing(self) -> None:
+        for number in range(self._settings.workers):
+            if number not in self._workers and monotonic() >= self._next_start[number]:
+                process = get_context("fork").Process(target=self._work, args=(number, os.getpid()))
+                process.start()
+                self._workers[number], self._next_start[number] = process, monotonic() + _RESTART_SECONDS
+
+    def _watch(self) -> None:
+        for pid, status in self._reap():
+            cause = f"signal {-status}" if status < 0 else f"status {status}"
+            if self._signals:  # a service manager may signal every process at once
+                return
+            if not self._announced:
+                raise WoodstarError(f"A worker ended with {cause} before it was ready. It may have run out of memory.")
+            note(f"Worker {pid} ended with {cause}. Starting another.")
+            self._metrics.restarts.inc()
+        if not self._announced and all(map(self._loads.is_present, range(self._settings.workers))):
+            self._announced = True
+            self._announce()
+
+    def _reap(self) -> list[tuple[int, int]]:
+        """Wait a moment, and return the process id and the status of each worker that has ended."""
+        connection.wait([process.sentinel for process in self._workers.values()], _LOOK_SECONDS)
+        ended = []
+        for number, process in list(self._workers.items()):
+            if process.pid is not None and process.exitcode is not None:
+                ended.append((process.pid, process.exitcode))
+                self._loads.depart(number)
+                self._metrics.forget_worker(process.pid)
+                self._workers.pop(number).close()
+        return ended
+
+    def _announce(self) -> None:
+        host, port = self._bound.getsockname()[:2]
+        if not is_loopback(host) and self._settings.api_key is None:
+            note("Anyone who can reach this address can use the server. Consider --api-key.")
+        names, count = ", ".join(model.name for model in self._catalog), self._settings.workers
+        address = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+        note(f"Serving {names} at {address}, with {count} worker{'s' * (count > 1)}.")
+
+    def _drain(self) -> None:
+        self._bound.close()
+        if self._announced:
+            note(
+                f"Finishing the requests in progress, for up to {self._settings.drain_seconds} s. Ctrl-C stops at once."
+            )
+        deadline = monotonic() + self._settings.drain_seconds + _EXIT_SECONDS
+        while self._workers:
+            for process in self._workers.values():
+                if monotonic() > deadline or signal.SIGINT in self._signals[1:]:
+                    process.kill()
+                else:
+                    process.terminate()  # each time, since one that was just forked may have missed it
+            self._reap()
+
+    def _work(self, number: int, supervisor: int) -> None:
+        worker = Worker(self._settings, self._catalog, self._metrics, self._bound, self._loads, number)
+
+        def drain(*_: object) -> None:
+            worker.should_exit = True
+
+        def drain_if_orphaned() -> None:
+            while os.getppid() == supervisor:
+                sleep(_RESTART_SECONDS)
+            drain()
+
+        signal.signal(signal.SIGINT, signal.SIG_IGN)  # a terminal sends it to all of us
+        signal.signal(signal.SIGTERM, drain)
+        threading.Thread(target=drain_if_orphaned, daemon=True).start()
+        sys.setswitchinterval(_SWITCH_SECONDS)
+        worker.work()

@@ -1,0 +1,82 @@
+"""One process that answers requests."""
+
+import asyncio
+import socket
+from collections.abc import Generator
+from contextlib import AsyncExitStack, contextmanager
+from functools import partial
+
+import uvicorn
+from uvicorn.protocols.http.h11_impl import H11Protocol
+
+from woodstar.serve.app import make_app
+from woodstar.serve.catalog import Catalog
+from woodstar.serve.guard import is_loopback
+from woodstar.serve.listener import FairListener, Loads
+from woodstar.serve.metrics import Metrics
+from woodstar.serve.settings import KEEP_ALIVE_SECONDS, Settings
+from woodstar.serve.site import make_site
+
+
+class _Http(H11Protocol):
+    """h11 limits the size of headers. This limits their time: uvicorn alone would wait for them for ever."""
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self.timeout_keep_alive_task = self.loop.call_later(self.timeout_keep_alive, self.timeout_keep_alive_handler)
+
+    def data_received(self, data: bytes) -> None:
+        """It leaves the idle timer running. `handle_events` stops that once a request's headers are whole."""
+        self.conn.receive_data(data)
+        self.handle_events()
+
+
+class Worker(uvicorn.Server):
+    """Set `should_exit`, from any thread, to make it finish its requests and return."""
+
+    def __init__(
+        self, settings: Settings, catalog: Catalog, metrics: Metrics, bound: socket.socket, loads: Loads, number: int
+    ) -> None:
+        self._site = make_site(settings, catalog, metrics, partial(loads.add, number))
+        self._loads, self._number = loads, number
+        self._listener = FairListener(bound, loads, number)
+        config = uvicorn.Config(
+            make_app(self._site, on_loopback=is_loopback(self._listener.getsockname()[0])),
+            http=_Http,
+            ws="none",
+            lifespan="off",
+            interface="asgi3",
+            log_config=None,
+            log_level="critical",
+            access_log=False,
+            proxy_headers=False,
+            server_header=False,
+            timeout_keep_alive=KEEP_ALIVE_SECONDS,
+            timeout_graceful_shutdown=settings.drain_seconds,
+        )
+        super().__init__(config)
+
+    def work(self) -> None:
+        asyncio.run(self._work())
+
+    async def _work(self) -> None:
+        async with AsyncExitStack() as stack:
+            for model in self._site.catalog:
+                await stack.enter_async_context(model.running(self._site.metrics))
+            await self.serve([self._listener])
+
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        self._listener.listen()
+        self._loads.arrive(self._number)
+        self._site.metrics.workers.set(1)
+        await super().startup(sockets)
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        self._loads.depart(self._number)
+        self._site.metrics.workers.set(0)
+        await super().shutdown(sockets)
+
+    @contextmanager
+    def capture_signals(self) -> Generator[None, None, None]:
+        """The supervisor decides what signals mean."""
+        yield

@@ -1,0 +1,101 @@
+"""`woodstar serve` as a process: its workers, signals, log and flags."""
+
+import os
+import re
+import signal
+import socket
+import subprocess
+import sys
+from contextlib import ExitStack
+
+import pytest
+
+from tests.llm.helpers import run_python
+from tests.llm.test_scheduler import wait_until
+from tests.serve.running import CHAT, as_command
+
+SECRET = [{"role": "user", "content": "my secret plan"}]
+LONG = {"prompt": "a", "max_tokens": 2000, "ignore_eos": True, "stream": True}
+
+
+def refuses_connections(server):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", server.port)) != 0
+
+
+def test_workers_share_the_load_are_replaced_and_drain(folder, tmp_path):
+    log = tmp_path / "log"
+    with as_command(log, f"tiny={folder}", "--workers", 2) as server:
+        workers = server.workers()
+        with ExitStack() as stack:
+            for _ in range(6):
+                stack.enter_context(server.open("/v1/completions?key=secret", LONG | {"max_tokens": 300})).recv(1)
+        wait_until(lambda: len(re.findall(r"POST /v1/completions", log.read_text())) == 6)
+        assert set(map(int, re.findall(r"worker=(\d+)", log.read_text()))) == workers
+        assert server.metric("requests_total", route="/v1/completions", model="tiny") == 6
+        assert (server.metric("prompt_tokens_total"), server.metric("workers")) == (6, 2)
+
+        os.kill(victim := workers.pop(), signal.SIGKILL)
+        wait_until(lambda: f"Worker {victim} ended with signal 9" in log.read_text())
+        assert server.send(CHAT, {"messages": SECRET, "max_tokens": 1}).status == 200
+        wait_until(lambda: server.metric("workers") == 2)
+        assert len(server.workers() - workers - {victim}) == 1
+        assert (server.metric("worker_restarts_total"), server.metric("requests_total", route="/v1/completions")) == (
+            1,
+            6,
+        )
+
+        with server.open("/v1/completions", LONG) as connection, connection.makefile("rb") as stream:
+            stream.readline()
+            server.process.terminate()
+            assert b'"finish_reason":"length"' in stream.read()
+        assert server.process.wait(60) == 0
+        assert refuses_connections(server)
+    assert "secret" not in log.read_text()
+    assert "Traceback" not in log.read_text()
+
+
+def test_flags_reach_the_server_and_ctrl_c_ends_it(folder, tmp_path):
+    (tmp_path / "t.jinja").write_text("\ufeff{{ word }}{{ messages[0].content }}\r\n")
+    flags = "--chat-template", tmp_path / "t.jinja", "--chat-template-kwargs", '{"word": "xx"}', "--kv-memory", "200k"
+    with as_command(tmp_path / "log", folder, *flags, env=os.environ | {"WOODSTAR_API_KEY": "k"}) as server:
+        assert server.send("/v1/models").status == 401
+        (model,) = server.send("/v1/models", x_api_key="k").json["data"]
+        assert (model["id"], model["max_model_len"]) == (folder.name, 256)
+        body = {"messages": [{"role": "user", "content": "y"}]}
+        assert server.send("/v1/messages/count_tokens", body, x_api_key="k").json == {"input_tokens": 3}
+        server.process.send_signal(signal.SIGINT)
+        assert server.process.wait(60) == 130
+
+
+def test_workers_do_not_outlive_a_killed_supervisor(folder, tmp_path):
+    with as_command(tmp_path / "log", folder, env=os.environ | {"TMPDIR": str(tmp_path)}) as server:
+        server.process.kill()
+        wait_until(lambda: refuses_connections(server))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "message"),
+    [
+        (["--api-key", ""], 2, "a key is one or more"),
+        (["--allow-origin", "chat.example"], 2, "is not like https://"),
+        (["--chat-template-kwargs", "[]"], 2, "must be a JSON object"),
+        (["a=x.gguf", "a=y.gguf"], 2, "two are called a"),
+        (["--port", "TAKEN"], 1, "Address already in use"),
+    ],
+)
+def test_a_bad_start_is_one_message(folder, arguments, status, message):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        words = [word.replace("TAKEN", str(taken.getsockname()[1])) for word in arguments]
+        command = [sys.executable, "-m", "woodstar", "serve", folder, *words]
+        done = subprocess.run(command, capture_output=True, text=True, timeout=60)
+    assert (done.returncode, message in done.stderr, "Traceback" in done.stderr) == (status, True, False)
+
+
+def test_help_and_plain_chats_import_none_of_the_servers_libraries(folder):
+    code = """
+import sys, woodstar, woodstar.cli.serve
+woodstar.LLM(sys.argv[1]).chat([{"role": "user", "content": "a"}], max_tokens=1)
+print(*{"llguidance", "pydantic", "starlette", "uvicorn", "prometheus_client", "asyncio"} & sys.modules.keys())
+"""
+    assert run_python(code, folder).stdout.split() == []
