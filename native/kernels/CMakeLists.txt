@@ -1,4 +1,6 @@
-set(KERNEL_SOURCES attention.c dot.c float_product.c gather.c kv_tiles.c limits.c map.c quantize.c
+# These move elements or follow ids, so they gain little from wider vectors and are compiled once.
+set(GENERAL_SOURCES checks.c combining.c matmul.c ordering.c sparse.c views.c walk.c)
+set(KERNEL_SOURCES apply.c product.c attention.c dot.c float_product.c gather.c kv_tiles.c limits.c map.c quantize.c
                    quantized_product.c rope.c rows.c table.c)
 
 # Compiles every kernel for one level, over simd/<header>.h, with the compiler flags that follow.
@@ -10,7 +12,9 @@ function(add_level level header)
   target_sources(ws_runtime PRIVATE $<TARGET_OBJECTS:ws_${level}>)
 endfunction()
 
-target_sources(ws_runtime PRIVATE levels.c types.c)
+target_sources(ws_runtime PRIVATE levels.c types.c ${GENERAL_SOURCES})
+# Without this, loops that compare floats are not vectorized. It changes no value.
+set_source_files_properties(apply.c PROPERTIES COMPILE_OPTIONS -fno-trapping-math)
 add_level(portable portable)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   add_level(avx2 avx2 -mavx2 -mfma -mf16c)

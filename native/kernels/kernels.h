@@ -8,18 +8,20 @@
 #define NAME_AT(name, level) JOINED(name, level)
 #define AT_LEVEL(name) NAME_AT(name, WS_LEVEL)
 
+#define apply_kernel AT_LEVEL(apply_kernel)
 #define attention_kernel AT_LEVEL(attention_kernel)
 #define dot_kernel AT_LEVEL(dot_kernel)
 #define gather_kernel AT_LEVEL(gather_kernel)
 #define map_kernel AT_LEVEL(map_kernel)
+#define product_kernel AT_LEVEL(product_kernel)
 #define rms_norm_kernel AT_LEVEL(rms_norm_kernel)
 #define rope_kernel AT_LEVEL(rope_kernel)
 #define softmax_kernel AT_LEVEL(softmax_kernel)
 #define sum_kernel AT_LEVEL(sum_kernel)
 #define top_k_kernel AT_LEVEL(top_k_kernel)
 #define weighted_sum_kernel AT_LEVEL(weighted_sum_kernel)
-ws_kernel attention_kernel, dot_kernel, gather_kernel, map_kernel, rms_norm_kernel, rope_kernel, softmax_kernel,
-    sum_kernel, top_k_kernel, weighted_sum_kernel;
+ws_kernel apply_kernel, product_kernel, attention_kernel, dot_kernel, gather_kernel, map_kernel, rms_norm_kernel,
+    rope_kernel, softmax_kernel, sum_kernel, top_k_kernel, weighted_sum_kernel;
 
 /* See ws_level. */
 #define find_largest_value AT_LEVEL(find_largest_value)
@@ -47,10 +49,7 @@ ws_status read_rotation(ws_call *call, const ws_tensor *x, const ws_tensor *cos,
 #define rotate_head AT_LEVEL(rotate_head)
 void rotate_head(const rotation *by, int64_t token, const float *head, int64_t width, float *out);
 
-/* Calls `run` on runs of rows, on the pool if there are enough values to pay for it. */
-typedef void rows_fn(const void *job, int64_t first, int64_t end, int thread);
-#define for_rows AT_LEVEL(for_rows)
-void for_rows(ws_call *call, int64_t rows, int64_t row_values, rows_fn *run, const void *job);
+#define for_rows ws_for_rows
 
 /* Lays out a call's scratch memory: returns the offset of the next `bytes`, on a cache line of its own. */
 INLINE size_t set_aside(size_t *total, size_t bytes) {

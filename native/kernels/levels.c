@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "kernels/general.h"
 #include "runtime/os.h"
 
 extern const ws_level ws_level_portable, ws_level_avx2, ws_level_avx512, ws_level_neon, ws_level_dotprod;
@@ -60,8 +61,16 @@ ws_status ws_level_named(const char *name, const ws_level **level) {
     return ws_fail(WS_INVALID, "The kernel level %s is not usable here.", name);
 }
 
-ws_kernel *ws_level_kernel(const ws_level *level, const char *name) {
-    const ws_named_kernel *kernel = level->kernels;
+static ws_kernel *find_kernel(const ws_named_kernel *kernel, const char *name) {
     while (kernel->name && strcmp(kernel->name, name)) kernel++;
     return kernel->run;
 }
+
+ws_kernel *ws_level_kernel(const ws_level *level, const char *name) {
+#define ROW(kernel) {#kernel, ws_##kernel##_kernel},
+    static const ws_named_kernel general[] = {WS_EACH_GENERAL_KERNEL(ROW){NULL, NULL}};
+    ws_kernel *own = find_kernel(level->kernels, name);
+    return own ? own : find_kernel(general, name);
+}
+
+bool ws_reads_any_address(const char *kernel) { return !strcmp(kernel, "take"); }

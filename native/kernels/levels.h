@@ -30,3 +30,5 @@ ws_status ws_usable_levels(const ws_level *levels[WS_MAX_LEVELS], int *count);
 ws_status ws_level_named(const char *name, const ws_level **level);
 /* NULL if there is none of this name. */
 ws_kernel *ws_level_kernel(const ws_level *level, const char *name);
+/* Whether its inputs needn't be aligned to their elements, as tables inside a model's file often are not. */
+bool ws_reads_any_address(const char *kernel);

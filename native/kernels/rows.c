@@ -1,29 +1,10 @@
 /* The kernels that treat each row on its own. */
 #include "kernels/kernels.h"
 
-enum { VALUES_PER_CHUNK = 16384 };
-
-typedef struct {
-    rows_fn *run;
-    const void *job;
-    int64_t rows, rows_per_chunk;
-} rows_job;
-
-static void run_rows(void *argument, int64_t chunk, int thread) {
-    const rows_job *job = argument;
-    int64_t first = chunk * job->rows_per_chunk;
-    job->run(job->job, first, least(first + job->rows_per_chunk, job->rows), thread);
-}
-
-void for_rows(ws_call *call, int64_t rows, int64_t row_values, rows_fn *run, const void *job) {
-    rows_job all = {run, job, rows, divide_up(VALUES_PER_CHUNK, row_values + 16)};
-    ws_parallel(call->team, divide_up(rows, all.rows_per_chunk), run_rows, &all);
-}
-
 static float *row_of(const ws_tensor *tensor, int64_t row) { return (float *)tensor->data + row * tensor->shape[1]; }
 
 /* `effort` is what a value costs, in vector passes. */
-static ws_status run_on_input_rows(ws_call *call, rows_fn *run, int effort) {
+static ws_status run_on_input_rows(ws_call *call, ws_rows_fn *run, int effort) {
     const ws_tensor *x = call->inputs;
     int64_t row_values = x->shape[1] * (x->rank == 3 ? x->shape[2] : 1);
     call->bytes_read = 4.0 * (double)(x->shape[0] * row_values);
@@ -115,9 +96,9 @@ static void softmax_rows(const void *job, int64_t first, int64_t end, int thread
 
 ws_status softmax_kernel(ws_call *call) {
     const ws_tensor *x = call->inputs;
-    WS_EXPECT(call, ws_call_takes(call, 1, 1, 0) && ws_is(x, WS_F32, 2) && x->shape[1] > 0);
+    WS_EXPECT(call, ws_call_takes(call, 1, 1, 0) && ws_is(x, WS_F32, 2));
     WS_EXPECT(call, ws_is_matrix(call->outputs, WS_F32, x->shape[0], x->shape[1]));
-    return run_on_input_rows(call, softmax_rows, 4);
+    return x->shape[1] ? run_on_input_rows(call, softmax_rows, 4) : WS_OK;
 }
 
 static void sum_rows(const void *job, int64_t first, int64_t end, int thread) {

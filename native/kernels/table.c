@@ -5,10 +5,12 @@
 #define NAME_OF(level) QUOTED(level)
 
 static const ws_named_kernel kernels[] = {
+    {"apply", apply_kernel},
     {"attention", attention_kernel},
     {"dot", dot_kernel},
     {"gather", gather_kernel},
     {"map", map_kernel},
+    {"product", product_kernel},
     {"rms_norm", rms_norm_kernel},
     {"rope", rope_kernel},
     {"softmax", softmax_kernel},

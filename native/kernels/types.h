@@ -22,9 +22,20 @@
 
 enum { WS_PANEL_ROWS = 32 };
 
+/* Up to WS_STRING these are the elements of tensors, in the order of plan.py's DTYPES. The rest only store weights. */
 typedef enum {
     WS_F32,
+    WS_F64,
+    WS_BOOL,
+    WS_I8,
+    WS_I16,
     WS_I32,
+    WS_I64,
+    WS_U8,
+    WS_U16,
+    WS_U32,
+    WS_U64,
+    WS_STRING,
     WS_F16,
     WS_BF16,
     WS_Q8_0,
@@ -51,7 +62,17 @@ typedef struct {
 static const ws_type_info ws_types[WS_TYPE_COUNT] = {
     // clang-format off
     [WS_F32]  = {"f32",    1,   4,  0, 0, 0,    0,  0, 0},
+    [WS_F64]  = {"f64",    1,   8,  0, 0, 0,    0,  0, 0},
+    [WS_BOOL] = {"bool",   1,   1,  0, 0, 0,    0,  0, 0},
+    [WS_I8]   = {"i8",     1,   1,  0, 0, 0,    0,  0, 0},
+    [WS_I16]  = {"i16",    1,   2,  0, 0, 0,    0,  0, 0},
     [WS_I32]  = {"i32",    1,   4,  0, 0, 0,    0,  0, 0},
+    [WS_I64]  = {"i64",    1,   8,  0, 0, 0,    0,  0, 0},
+    [WS_U8]   = {"u8",     1,   1,  0, 0, 0,    0,  0, 0},
+    [WS_U16]  = {"u16",    1,   2,  0, 0, 0,    0,  0, 0},
+    [WS_U32]  = {"u32",    1,   4,  0, 0, 0,    0,  0, 0},
+    [WS_U64]  = {"u64",    1,   8,  0, 0, 0,    0,  0, 0},
+    [WS_STRING] = {"string", 1,   8,  0, 0, 0,    0,  0, 0},
     [WS_F16]  = {"f16",    1,   2,  0, 0, 0,    0,  0, 1},
     [WS_BF16] = {"bf16",   1,   2,  0, 0, 0,    0,  0, 1},
     [WS_Q8_0] = {"q8_0",  32,  34,  8, 1, 0,    0,  0, 1},

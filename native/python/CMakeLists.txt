@@ -4,7 +4,7 @@ execute_process(COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir OUTPUT_VA
 find_package(nanobind CONFIG REQUIRED)
 
 nanobind_add_module(_native NB_SUPPRESS_WARNINGS context.cpp module.cpp program.cpp sampler.cpp sequence.cpp vocab.cpp)
-target_sources(_native PRIVATE vocab_encoding.cpp)
+target_sources(_native PRIVATE arrays.cpp vocab_encoding.cpp)
 target_link_libraries(_native PRIVATE ws_runtime ws_vocab)
 install(TARGETS _native LIBRARY DESTINATION woodstar/runtime)
 # The C headers index their tables by name.

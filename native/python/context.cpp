@@ -1,6 +1,7 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
+#include "python/arrays.h"
 #include "python/runtime.h"
 
 extern "C" {
@@ -36,6 +37,7 @@ class Context {
     const ws_plan *plan;
     Owned<ws_executor, ws_executor_free> executor;
     ws_buffer packing = {};
+    Inputs given;
     bool running = false;
 
     const ws_entry *entry_named(const char *name) {
@@ -69,6 +71,30 @@ class Context {
         std::vector<ws_tensor> in = as_tensors(inputs), out = as_tensors(outputs);
         ws_request request = {entry_named(name), in.data(), out.data(), int(in.size()), int(out.size()), nullptr, 0};
         check(without_gil([&] { return ws_execute(executor.get(), &request); }));
+    }
+
+    nb::list call(const char *name, nb::list arrays) {
+        const ws_entry *entry = entry_named(name);
+        // Making arrays can run any Python code, and so another thread, which must find the context taken.
+        running = true;
+        struct Ending {
+            Context &context;
+            ~Ending() { context.given.release(), context.running = false; }
+        } ending{*this};
+        ws_text *text = ws_executor_new_text(executor.get());
+        ws_request request = {
+            entry, given.read(arrays, *entry, text), nullptr, entry->input_count, entry->output_count, nullptr, 0};
+        check([&] {
+            Unlocked unlocked;
+            return ws_execute(executor.get(), &request);
+        }());
+        nb::list results;
+        for (int i = 0; i < entry->output_count; i++) {
+            ws_tensor result;
+            check(ws_executor_result(executor.get(), &entry->outputs[i], &result));
+            results.append(to_array(result, *text));
+        }
+        return results;
     }
 
     void step(const Work &work, Array<float, 2> logits) {
@@ -125,6 +151,7 @@ void bind_context(nb::module_ &module) {
         .def(nb::init<const Program &, int, const std::vector<int> &>(), "program"_a, "threads"_a,
              "cpus"_a = nb::tuple())
         .def("run", &Context::run, "entry"_a, "inputs"_a, "outputs"_a.noconvert())
+        .def("call", &Context::call, "entry"_a, "inputs"_a)
         .def("step", &Context::step, "work"_a, "logits"_a.noconvert())
         .def("start_profile", &Context::start_profile)
         .def("stop_profile", &Context::stop_profile);

@@ -1,5 +1,7 @@
 #include "runtime/buffer.h"
 
+#include <string.h>
+
 #include "runtime/os.h"
 
 ws_status ws_buffer_reserve(ws_buffer *buffer, size_t bytes) {
@@ -11,6 +13,16 @@ ws_status ws_buffer_reserve(ws_buffer *buffer, size_t bytes) {
     buffer->data = ws_os_map(bytes);
     if (!buffer->data) return ws_fail(WS_NO_MEMORY, "Out of memory: a step needs a buffer of %zu bytes.", bytes);
     buffer->bytes = bytes;
+    return WS_OK;
+}
+
+ws_status ws_buffer_extend(ws_buffer *buffer, size_t bytes) {
+    if (buffer->data && bytes <= buffer->bytes) return WS_OK;
+    ws_buffer larger = {0};
+    WS_TRY(ws_buffer_reserve(&larger, bytes > 2 * buffer->bytes ? bytes : 2 * buffer->bytes));
+    if (buffer->data) memcpy(larger.data, buffer->data, buffer->bytes);
+    ws_buffer_free(buffer);
+    *buffer = larger;
     return WS_OK;
 }
 

@@ -12,4 +12,6 @@ typedef struct {
 
 /* The contents are lost if it has to grow. */
 ws_status ws_buffer_reserve(ws_buffer *buffer, size_t bytes);
+/* The same, but the contents are kept. */
+ws_status ws_buffer_extend(ws_buffer *buffer, size_t bytes);
 void ws_buffer_free(ws_buffer *buffer);

@@ -9,8 +9,9 @@
 #include "runtime/error.h"
 #include "runtime/kv.h"
 #include "runtime/pool.h"
+#include "runtime/text.h"
 
-enum { WS_MAX_RANK = 8, WS_MAX_OPERANDS = 32, WS_MAX_PARAMETERS = 16 };
+enum { WS_MAX_RANK = 8, WS_MAX_OPERANDS = 32, WS_MAX_PARAMETERS = 32 };
 
 /* Contiguous and row-major, or in panels if `packed`. An absent input has no `data`. */
 typedef struct {
@@ -43,11 +44,21 @@ typedef struct {
     int64_t piece_count;
     ws_team *team;
     ws_buffer *scratch;
+    ws_text *text;
+    struct ws_frame *frame; /* the executor's, for ws_bind */
     size_t l2_bytes;
     double bytes_read, operations; /* set by the kernel, for profiles */
 } ws_call;
 
 typedef ws_status ws_kernel(ws_call *call);
+
+/* Gives values to the symbols that the call binds. Only then do its outputs have shapes and addresses. An output's
+ * buffer keeps what it held. */
+ws_status ws_bind(ws_call *call, int count, const int64_t *values);
+
+/* Calls `run` on runs of rows, on the pool if there are enough values to pay for it. */
+typedef void ws_rows_fn(const void *job, int64_t first, int64_t end, int thread);
+void ws_for_rows(ws_call *call, int64_t rows, int64_t row_values, ws_rows_fn *run, const void *job);
 
 /* A plan is untrusted, so each kernel checks its operands before it touches them. */
 #define WS_EXPECT(call, condition)                                                                               \
@@ -60,8 +71,22 @@ static inline bool ws_call_takes(const ws_call *call, int inputs, int outputs, i
     return call->input_count == inputs && call->output_count == outputs && call->parameter_count == parameters;
 }
 
+static inline int64_t ws_count(const ws_tensor *tensor) {
+    int64_t count = 1;
+    for (int axis = 0; axis < tensor->rank; axis++) count *= tensor->shape[axis];
+    return count;
+}
+
+static inline bool ws_holds(const ws_tensor *tensor, ws_type type) {
+    return tensor->data && !tensor->packed && tensor->type == type;
+}
+
+static inline bool ws_holds_count(const ws_tensor *tensor, ws_type type, int64_t count) {
+    return ws_holds(tensor, type) && ws_count(tensor) == count;
+}
+
 static inline bool ws_is(const ws_tensor *tensor, ws_type type, int rank) {
-    return tensor->data && !tensor->packed && tensor->type == type && tensor->rank == rank;
+    return ws_holds(tensor, type) && tensor->rank == rank;
 }
 
 static inline bool ws_is_vector(const ws_tensor *tensor, ws_type type, int64_t size) {

@@ -5,22 +5,32 @@
 
 #include "runtime/os.h"
 
-enum { USUAL_L2_BYTES = 512 << 10 };
+enum { USUAL_L2_BYTES = 512 << 10, MOST_TRIPS = 1 << 24 };
 
 struct ws_executor {
     const ws_plan *plan;
     ws_team team;
     size_t l2_bytes;
-    ws_buffer sizes, *slots;
+    int64_t *all_sizes, *sizes; /* of all entries, and of the request's */
+    ws_buffer *slots;           /* the plan's, and then one for each output that it may have to keep */
+    ws_text text;
     ws_buffer *scratch; /* one for each thread that may run a task */
     ws_call_profile *profile;
     int *cpus;
 
-    const ws_request *request;
+    ws_request request;
     const ws_stage *stage;
     _Atomic ws_status task_status; /* of the first task in a stage to fail */
     char task_message[WS_MESSAGE_BYTES];
 };
+
+struct ws_frame {
+    ws_executor *executor;
+    const ws_planned_call *planned;
+    ws_tensor *operands;
+};
+
+static int buffer_count(const ws_plan *plan) { return plan->slot_count + plan->most_outputs; }
 
 ws_status ws_executor_new(const ws_plan *plan, const ws_executor_options *options, ws_executor **out) {
     if (options->threads < 1 || options->threads > WS_MAX_THREADS)
@@ -31,13 +41,17 @@ ws_status ws_executor_new(const ws_plan *plan, const ws_executor_options *option
     ws_executor *self = calloc(1, sizeof *self);
     if (self) {
         self->plan = plan;
-        self->slots = calloc((size_t)plan->slot_count + 1, sizeof(ws_buffer));
+        self->slots = calloc((size_t)buffer_count(plan) + 1, sizeof(ws_buffer));
+        self->all_sizes = calloc((size_t)plan->size_count + 1, sizeof(int64_t));
         self->scratch = calloc((size_t)options->threads, sizeof(ws_buffer));
         self->profile = calloc((size_t)plan->call_count + 1, sizeof(ws_call_profile));
         self->cpus = calloc((size_t)options->cpu_count + 1, sizeof(int));
     }
-    if (!self || !self->slots || !self->scratch || !self->profile || !self->cpus)
+    if (!self || !self->slots || !self->all_sizes || !self->scratch || !self->profile || !self->cpus ||
+        ws_text_add(&self->text, plan->text.data, plan->text.bytes, &(ws_string){0}) != WS_OK)
         return ws_executor_free(self), ws_fail(WS_NO_MEMORY, "Out of memory for a context.");
+    for (const ws_entry *entry = plan->entries; entry < plan->entries + plan->entry_count; entry++)
+        for (int i = 0; i < entry->size_count; i++) self->all_sizes[entry->first_size + i] = entry->sizes[i].left;
     for (int i = 0; i < options->cpu_count; i++) self->cpus[i] = options->cpus[i];
     self->team = (ws_team){.wanted = options->threads,
                            .cpus = self->cpus,
@@ -51,9 +65,10 @@ ws_status ws_executor_new(const ws_plan *plan, const ws_executor_options *option
 
 void ws_executor_free(ws_executor *self) {
     if (!self) return;
-    for (int i = 0; self->slots && i < self->plan->slot_count; i++) ws_buffer_free(&self->slots[i]);
+    for (int i = 0; self->slots && i < buffer_count(self->plan); i++) ws_buffer_free(&self->slots[i]);
     for (int i = 0; i < self->team.wanted; i++) ws_buffer_free(&self->scratch[i]);
-    ws_buffer_free(&self->sizes);
+    ws_buffer_free(&self->text.buffer);
+    free(self->all_sizes);
     free(self->slots);
     free(self->scratch);
     free(self->profile);
@@ -68,73 +83,113 @@ void ws_executor_set_profiling(ws_executor *self, bool on) {
 
 const ws_call_profile *ws_executor_profile(const ws_executor *self) { return self->profile; }
 
+ws_text *ws_executor_new_text(ws_executor *self) {
+    self->text.used = self->plan->text.bytes;
+    return &self->text;
+}
+
 static bool apply(ws_operator op, int64_t left, int64_t right, int64_t *result) {
     switch (op) {
     case WS_PLUS: return !__builtin_add_overflow(left, right, result);
     case WS_MINUS: return !__builtin_sub_overflow(left, right, result);
     case WS_TIMES: return !__builtin_mul_overflow(left, right, result);
-    case WS_FLOOR_DIVIDE: return right > 0 && (*result = left / right - (left % right < 0), true);
+    case WS_FLOOR_DIVIDE:
+        if (!right || (right == -1 && left == INT64_MIN)) return false;
+        return *result = left / right - (left % right && (left < 0) != (right < 0)), true;
+    case WS_NOT_ONE: return *result = left == 1 ? right : left, true;
     case WS_LEAST: return *result = left < right ? left : right, true;
     default: return *result = left > right ? left : right, true;
     }
 }
 
-static ws_status check_ports(const ws_port *ports, const ws_tensor *given, int count, const int64_t *sizes) {
-    for (int i = 0; i < count; i++) {
-        const ws_operand *port = &ports[i].operand;
-        if (given[i].type != port->type || given[i].rank != port->rank)
-            return ws_fail(WS_INVALID, "%s must be %s with %d axes, not %s with %d.", ports[i].name,
-                           ws_types[port->type].name, port->rank, ws_types[given[i].type].name, given[i].rank);
-        for (int axis = 0; axis < port->rank; axis++)
-            if (given[i].shape[axis] != sizes[port->sizes[axis]])
-                return ws_fail(WS_INVALID, "Axis %d of %s must have size %lld, not %lld.", axis, ports[i].name,
-                               (long long)sizes[port->sizes[axis]], (long long)given[i].shape[axis]);
+static ws_status compute_sizes(ws_executor *self, ws_size_range range) {
+    int64_t *sizes = self->sizes;
+    for (int i = range.first; i < range.end; i++) {
+        const ws_size *size = &self->request.entry->sizes[i];
+        if (size->op >= WS_PLUS && !apply(size->op, sizes[size->left], sizes[size->right], &sizes[i]))
+            return ws_fail(WS_INVALID, sizes[size->right] ? "A size overflows." : "A size is divided by zero.");
     }
     return WS_OK;
 }
 
-/* Binds the symbols to the inputs' sizes, works out every other size, and checks the request against them. */
-static ws_status compute_sizes(ws_executor *self, const ws_request *request) {
+/* The input whose size a symbol has taken, if there is one. */
+static const ws_port *binder_of(const ws_entry *entry, int32_t size) {
+    for (const ws_port *port = entry->inputs; port < entry->inputs + entry->input_count; port++)
+        for (int axis = 0; axis < port->operand.rank; axis++)
+            if (port->operand.sizes[axis] == size && entry->sizes[size].op == WS_SYMBOL) return port;
+    return NULL;
+}
+
+static ws_status check_ports(const ws_executor *self, const ws_port *ports, const ws_tensor *given, int count) {
+    for (int i = 0; i < count; i++) {
+        const ws_operand *port = &ports[i].operand;
+        const char *role = port->space == WS_INPUT ? "input" : "output", *name = ports[i].name;
+        if (given[i].type != port->type)
+            return ws_fail(WS_INVALID, "The %s '%.200s' must be %s, not %s.", role, name, ws_types[port->type].name,
+                           ws_types[given[i].type].name);
+        if (given[i].rank != port->rank)
+            return ws_fail(WS_INVALID, "The %s '%.200s' must have %d ax%cs, not %d.", role, name, port->rank,
+                           port->rank == 1 ? 'i' : 'e', given[i].rank);
+        for (int axis = 0; axis < port->rank; axis++) {
+            long long wanted = self->sizes[port->sizes[axis]], found = given[i].shape[axis];
+            if (found == wanted && found <= INT32_MAX) continue;
+            if (found == wanted)
+                return ws_fail(WS_INVALID, "Axis %d of the %s '%.200s' is too long.", axis, role, name);
+            const ws_port *other = binder_of(self->request.entry, port->sizes[axis]);
+            if (other)
+                return ws_fail(WS_INVALID,
+                               "Axis %d of the %s '%.200s' must have size %lld to match '%.200s', not %lld.", axis,
+                               role, name, wanted, other->name, found);
+            return ws_fail(WS_INVALID, "Axis %d of the %s '%.200s' must have size %lld, not %lld.", axis, role, name,
+                           wanted, found);
+        }
+    }
+    return WS_OK;
+}
+
+/* Binds the symbols to the inputs' sizes, and checks the request against them. */
+static ws_status admit(ws_executor *self, const ws_request *request) {
     const ws_entry *entry = request->entry;
     if (request->input_count != entry->input_count || request->output_count != entry->output_count)
         return ws_fail(WS_INVALID, "%s has %d inputs and %d outputs, not %d and %d.", entry->name, entry->input_count,
                        entry->output_count, request->input_count, request->output_count);
-    WS_TRY(ws_buffer_reserve(&self->sizes, (size_t)entry->size_count * sizeof(int64_t)));
-    int64_t *sizes = self->sizes.data;
-    for (int i = 0; i < entry->size_count; i++) sizes[i] = entry->sizes[i].left;
+    self->request = *request;
+    self->sizes = self->all_sizes + entry->first_size;
     /* Backwards, so that the first input to use a symbol has the last word. */
     for (int i = entry->input_count - 1; i >= 0; i--) {
         const ws_operand *port = &entry->inputs[i].operand;
-        for (int axis = 0; axis < port->rank && axis < request->inputs[i].rank; axis++)
-            if (entry->sizes[port->sizes[axis]].op == WS_SYMBOL)
-                sizes[port->sizes[axis]] = request->inputs[i].shape[axis];
+        for (int axis = port->rank - 1; axis >= 0; axis--)
+            if (entry->sizes[port->sizes[axis]].op == WS_SYMBOL && port->rank == request->inputs[i].rank)
+                self->sizes[port->sizes[axis]] = request->inputs[i].shape[axis];
     }
-    for (int i = 0; i < entry->size_count; i++) {
-        const ws_size *size = &entry->sizes[i];
-        if (size->op >= WS_PLUS && !apply(size->op, sizes[size->left], sizes[size->right], &sizes[i]))
-            return ws_fail(WS_INVALID, "The inputs' sizes make a size of %s overflow or divide by zero.", entry->name);
-    }
-    WS_TRY(check_ports(entry->inputs, request->inputs, entry->input_count, sizes));
-    return check_ports(entry->outputs, request->outputs, entry->output_count, sizes);
+    WS_TRY(compute_sizes(self, entry->of_inputs));
+    WS_TRY(check_ports(self, entry->inputs, request->inputs, entry->input_count));
+    if (!request->outputs) return WS_OK;
+    WS_TRY(compute_sizes(self, entry->of_outputs));
+    return check_ports(self, entry->outputs, request->outputs, entry->output_count);
 }
 
-static ws_status resolve(ws_executor *self, const ws_operand *operand, bool written, ws_tensor *tensor) {
-    const int64_t *sizes = self->sizes.data;
+typedef enum { READ, WRITE, EXTEND } purpose;
+
+static inline ws_status resolve(ws_executor *self, const ws_operand *operand, purpose how, ws_tensor *tensor) {
     *tensor = (ws_tensor){NULL, operand->type, operand->packed, operand->rank, {0}};
     if (operand->space == WS_ABSENT) return WS_OK;
-    for (int axis = 0; axis < operand->rank; axis++) tensor->shape[axis] = sizes[operand->sizes[axis]];
+    for (int axis = 0; axis < operand->rank; axis++) tensor->shape[axis] = self->sizes[operand->sizes[axis]];
     size_t needed;
     if (!ws_tensor_bytes(tensor, &needed)) return ws_fail(WS_INVALID, "A tensor's size is negative or too large.");
     ws_bytes buffer = operand->fixed;
-    if (operand->space == WS_SLOT) {
-        ws_buffer *slot = &self->slots[operand->index];
-        if (written) WS_TRY(ws_buffer_reserve(slot, needed));
+    bool is_output = operand->space == WS_OUTPUT;
+    if (operand->space == WS_SLOT || (is_output && !self->request.outputs)) {
+        ws_buffer *slot = &self->slots[operand->index + (is_output ? self->plan->slot_count : 0)];
+        if (how != READ && needed > slot->bytes)
+            WS_TRY(how == WRITE ? ws_buffer_reserve(slot, needed) : ws_buffer_extend(slot, needed));
         buffer = (ws_bytes){slot->data, slot->bytes};
-    } else if (operand->space == WS_INPUT || operand->space == WS_OUTPUT) {
-        const ws_tensor *port =
-            (operand->space == WS_INPUT ? self->request->inputs : self->request->outputs) + operand->index;
+    } else if (operand->space == WS_INPUT || is_output) {
+        const ws_tensor *port = (is_output ? self->request.outputs : self->request.inputs) + operand->index;
         buffer.data = port->data;
         ws_tensor_bytes(port, &buffer.bytes);
+        if (operand->type != port->type && ws_types[operand->type].block_bytes != ws_types[port->type].block_bytes)
+            return ws_fail(WS_DAMAGED, "The plan reads or writes a port in elements of another width.");
     }
     if (needed > buffer.bytes) return ws_fail(WS_DAMAGED, "The plan reads or writes beyond the end of a buffer.");
     /* An empty tensor may come without an address, but only an absent one may go on without. */
@@ -142,16 +197,37 @@ static ws_status resolve(ws_executor *self, const ws_operand *operand, bool writ
     return WS_OK;
 }
 
+ws_status ws_executor_result(ws_executor *self, const ws_port *output, ws_tensor *result) {
+    return resolve(self, &output->operand, READ, result);
+}
+
+ws_status ws_bind(ws_call *call, int count, const int64_t *values) {
+    ws_executor *self = call->frame->executor;
+    const ws_planned_call *planned = call->frame->planned;
+    WS_EXPECT(call, count == planned->bind_count);
+    for (int i = 0; i < count; i++) self->sizes[planned->binds[i]] = values[i];
+    WS_TRY(compute_sizes(self, planned->once_bound));
+    for (int i = planned->input_count; i < planned->input_count + planned->output_count; i++)
+        WS_TRY(resolve(self, &planned->operands[i], EXTEND, &call->frame->operands[i]));
+    return WS_OK;
+}
+
 static ws_status run_call(ws_executor *self, const ws_planned_call *planned, ws_team *team, ws_buffer *scratch) {
     double began = team->timed ? ws_os_seconds() : 0, waited_before = team->waited;
     ws_tensor operands[WS_MAX_OPERANDS];
     ws_parameter parameters[WS_MAX_PARAMETERS];
-    for (int i = 0; i < planned->input_count + planned->output_count; i++)
-        WS_TRY(resolve(self, &planned->operands[i], i >= planned->input_count, &operands[i]));
+    WS_TRY(compute_sizes(self, planned->before));
+    for (int i = 0; i < planned->input_count + planned->output_count; i++) {
+        if (i >= planned->input_count && planned->bind_count)
+            operands[i] = (ws_tensor){0};
+        else
+            WS_TRY(resolve(self, &planned->operands[i], i < planned->input_count ? READ : WRITE, &operands[i]));
+    }
     for (int i = 0; i < planned->parameter_count; i++) {
         parameters[i] = planned->parameters[i].value;
-        if (!planned->parameters[i].is_real) parameters[i].size = ((int64_t *)self->sizes.data)[parameters[i].size];
+        if (!planned->parameters[i].is_real) parameters[i].size = self->sizes[parameters[i].size];
     }
+    struct ws_frame frame = {self, planned, operands};
     ws_call call = {.kernel = planned->kernel,
                     .inputs = operands,
                     .outputs = operands + planned->input_count,
@@ -159,10 +235,12 @@ static ws_status run_call(ws_executor *self, const ws_planned_call *planned, ws_
                     .input_count = planned->input_count,
                     .output_count = planned->output_count,
                     .parameter_count = planned->parameter_count,
-                    .pieces = self->request->pieces,
-                    .piece_count = self->request->piece_count,
+                    .pieces = self->request.pieces,
+                    .piece_count = self->request.piece_count,
                     .team = team,
                     .scratch = scratch,
+                    .text = &self->text,
+                    .frame = &frame,
                     .l2_bytes = self->l2_bytes};
     WS_TRY(planned->run(&call));
     if (team->timed) {
@@ -177,8 +255,17 @@ static ws_status run_call(ws_executor *self, const ws_planned_call *planned, ws_
     return WS_OK;
 }
 
+static ws_status add_advice(ws_status status, const char *advice) {
+    if (status == WS_DAMAGED || !*advice) return status;
+    char cause[WS_MESSAGE_BYTES];
+    return ws_fail(status, "%.300s %s", strcpy(cause, ws_last_error()), advice);
+}
+
 static ws_status run_task(ws_executor *self, const ws_task *task, ws_team *team, ws_buffer *scratch) {
-    for (int i = 0; i < task->call_count && !team->stopped; i++) WS_TRY(run_call(self, &task->calls[i], team, scratch));
+    for (int i = 0; i < task->call_count && !team->stopped; i++) {
+        ws_status status = run_call(self, &task->calls[i], team, scratch);
+        if (status != WS_OK) return add_advice(status, task->calls[i].advice);
+    }
     return WS_OK;
 }
 
@@ -190,21 +277,41 @@ static void run_task_alone(void *job, int64_t task, int thread) {
         strcpy(self->task_message, ws_last_error());
 }
 
-static ws_status run_stage(ws_executor *self, const ws_stage *stage) {
+static ws_status run_tasks(ws_executor *self, const ws_stage *stage) {
     if (stage->task_count == 1) return run_task(self, stage->tasks, &self->team, self->scratch);
     self->stage = stage;
     self->task_status = WS_OK;
+    self->text.is_shared = true;
     ws_parallel(&self->team, stage->task_count, run_task_alone, self);
+    self->text.is_shared = false;
     return self->task_status == WS_OK ? WS_OK : ws_fail(self->task_status, "%s", self->task_message);
 }
 
+static ws_status run_stages(ws_executor *self, const ws_stage *stages, int count);
+
+static ws_status run_repeat(ws_executor *self, const ws_stage *stage) {
+    WS_TRY(compute_sizes(self, stage->before));
+    int64_t *sizes = self->sizes, trips = sizes[stage->trips], done = 0;
+    for (; done < trips && done < MOST_TRIPS && sizes[stage->proceed] && !self->team.stopped; done++) {
+        sizes[stage->counter] = done;
+        WS_TRY(run_stages(self, stage->stages, stage->stage_count));
+        ws_ask_whether_to_stop(&self->team);
+    }
+    sizes[stage->counter] = done;
+    return WS_OK;
+}
+
+static ws_status run_stages(ws_executor *self, const ws_stage *stages, int count) {
+    for (int i = 0; i < count && !self->team.stopped; i++)
+        WS_TRY(stages[i].repeats ? run_repeat(self, &stages[i]) : run_tasks(self, &stages[i]));
+    return WS_OK;
+}
+
 ws_status ws_execute(ws_executor *self, const ws_request *request) {
-    self->request = request;
-    WS_TRY(compute_sizes(self, request));
+    WS_TRY(admit(self, request));
     WS_TRY(ws_team_begin(&self->team));
-    ws_status status = WS_OK;
-    for (int i = 0; i < request->entry->stage_count && status == WS_OK && !self->team.stopped; i++)
-        status = run_stage(self, &request->entry->stages[i]);
+    ws_status status = run_stages(self, request->entry->stages, request->entry->stage_count);
     ws_team_end(&self->team);
-    return self->team.stopped ? ws_fail(WS_INTERRUPTED, "The run was interrupted.") : status;
+    if (self->team.stopped) return ws_fail(WS_INTERRUPTED, "The run was interrupted.");
+    return status == WS_OK ? compute_sizes(self, request->entry->of_outputs) : status;
 }

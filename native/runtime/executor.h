@@ -23,13 +23,18 @@ void ws_executor_free(ws_executor *executor);
 
 typedef struct {
     const ws_entry *entry;
-    const ws_tensor *inputs, *outputs;
+    const ws_tensor *inputs, *outputs; /* without outputs, the executor keeps them: see ws_executor_result */
     int input_count, output_count;
     const ws_piece *pieces; /* prepared sequences, for attention */
     int64_t piece_count;
 } ws_request;
 
 ws_status ws_execute(ws_executor *executor, const ws_request *request);
+
+/* Empties the text of all but the plan's constants. The next request's strings are then added to it. */
+ws_text *ws_executor_new_text(ws_executor *executor);
+/* An output of the request that just succeeded without `outputs`. It lasts until the next request or new text. */
+ws_status ws_executor_result(ws_executor *executor, const ws_port *output, ws_tensor *result);
 
 /* Starts counting from zero, or stops. */
 void ws_executor_set_profiling(ws_executor *executor, bool on);

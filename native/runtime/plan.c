@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { VERSION = 1, MOST_SLOTS = 1 << 20, MOST_HEADS = 1 << 12, WIDEST_HEAD = 1 << 12 };
+enum { VERSION = 2, DEEPEST_REPEAT = 64, MOST_SLOTS = 1 << 20, MOST_HEADS = 1 << 12, WIDEST_HEAD = 1 << 12 };
 /* No record takes more than this many bytes of the arena for each byte of the file. */
 enum { ARENA_PER_BYTE = 16 };
 static const char MAGIC[8] = "WSPLAN\0";
@@ -17,7 +17,7 @@ typedef struct {
     ws_bytes *blobs;
     ws_tensor *weights;
     const ws_bytes *weight_bytes;
-    int blob_count, weight_count;
+    int blob_count, weight_count, tasks_read;
 } reader;
 
 static int64_t refuse(reader *in, const char *fault) {
@@ -87,7 +87,8 @@ static void read_weight(reader *in, int index) {
     size_t bytes;
     if (!ws_tensor_bytes(weight, &bytes) || bytes != in->weight_bytes[index].bytes)
         refuse(in, "a weight has the wrong size");
-    if ((uintptr_t)in->weight_bytes[index].data % 64) refuse(in, "a weight is not aligned to 64 bytes");
+    if (weight->packed && (uintptr_t)in->weight_bytes[index].data % 64)
+        refuse(in, "panels are not aligned to 64 bytes");
 }
 
 static void read_cache(reader *in, ws_cache_shape *cache) {
@@ -102,10 +103,21 @@ static void read_sizes(reader *in, ws_entry *entry) {
     entry->sizes = records(in, &entry->size_count, sizeof(ws_size));
     for (int i = 0; i < entry->size_count; i++) {
         ws_size *size = &entry->sizes[i];
-        size->op = (ws_operator)below(in, WS_GREATEST + 1);
+        size->op = (ws_operator)below(in, WS_NOT_ONE + 1);
         size->left = size->op < WS_PLUS ? word(in) : below(in, i);
         size->right = size->op < WS_PLUS ? word(in) : below(in, i);
     }
+}
+
+static ws_size_range read_range(reader *in, const ws_entry *entry) {
+    int first = below(in, entry->size_count + 1);
+    return (ws_size_range){first, below(in, entry->size_count + 1)};
+}
+
+static int read_symbol(reader *in, const ws_entry *entry) {
+    int index = below(in, entry->size_count);
+    if (!in->fault && entry->sizes[index].op != WS_SYMBOL) refuse(in, "it binds what is no symbol");
+    return index;
 }
 
 static void read_view(reader *in, const ws_entry *entry, ws_operand *operand) {
@@ -114,10 +126,11 @@ static void read_view(reader *in, const ws_entry *entry, ws_operand *operand) {
     for (int axis = 0; axis < operand->rank; axis++) operand->sizes[axis] = below(in, entry->size_count);
 }
 
-static ws_port *read_ports(reader *in, const ws_entry *entry, int *count) {
+static ws_port *read_ports(reader *in, const ws_entry *entry, ws_space space, int *count) {
     ws_port *ports = records(in, count, sizeof(ws_port));
     for (int i = 0; i < *count; i++) {
         ports[i].name = read_name(in);
+        ports[i].operand = (ws_operand){.space = space, .index = i};
         read_view(in, entry, &ports[i].operand);
     }
     return ports;
@@ -143,10 +156,15 @@ static bool same_buffer(const ws_operand *a, const ws_operand *b) {
     return a->space == b->space && a->index == b->index;
 }
 
+static bool is_aligned(const ws_operand *operand) {
+    return operand->packed || (uintptr_t)operand->fixed.data % (size_t)ws_types[operand->type].block_bytes == 0;
+}
+
 static void read_call(reader *in, const ws_entry *entry, ws_planned_call *call) {
     call->number = in->plan->call_count++;
     call->kernel = read_name(in);
     call->label = read_name(in);
+    call->advice = read_name(in);
     if (!(call->run = ws_level_kernel(in->plan->level, call->kernel))) refuse(in, "it names an unknown kernel");
     int operands;
     call->operands = records(in, &operands, sizeof(ws_operand));
@@ -155,6 +173,8 @@ static void read_call(reader *in, const ws_entry *entry, ws_planned_call *call) 
     call->input_count = operands - call->output_count;
     for (int i = 0; i < operands && !in->fault; i++) {
         read_operand(in, entry, &call->operands[i], i >= call->input_count);
+        if (!is_aligned(&call->operands[i]) && !ws_reads_any_address(call->kernel))
+            refuse(in, "a weight is not aligned to its elements");
         for (int other = 0; i >= call->input_count && other < i; other++)
             if (same_buffer(&call->operands[i], &call->operands[other])) refuse(in, "a call writes what it reads");
     }
@@ -164,6 +184,10 @@ static void read_call(reader *in, const ws_entry *entry, ws_planned_call *call) 
         call->parameters[i].is_real = below(in, 2);
         call->parameters[i].value.size = call->parameters[i].is_real ? word(in) : below(in, entry->size_count);
     }
+    call->before = read_range(in, entry);
+    call->binds = records(in, &call->bind_count, sizeof(int32_t));
+    for (int i = 0; i < call->bind_count; i++) call->binds[i] = read_symbol(in, entry);
+    call->once_bound = read_range(in, entry);
 }
 
 /* For each slot and output: the latest task to use it, and the latest to write it. Tasks count from 1. */
@@ -183,25 +207,48 @@ static void check_independence(reader *in, const ws_task *task, int number, int 
         }
 }
 
+static void read_tasks(reader *in, const ws_entry *entry, ws_stage *stage, buffer_use *uses) {
+    stage->tasks = records(in, &stage->task_count, sizeof(ws_task));
+    for (int t = 0, first = in->tasks_read + 1; t < stage->task_count && !in->fault; t++) {
+        ws_task *task = &stage->tasks[t];
+        task->calls = records(in, &task->call_count, sizeof(ws_planned_call));
+        for (int c = 0; c < task->call_count && !in->fault; c++) read_call(in, entry, &task->calls[c]);
+        check_independence(in, task, ++in->tasks_read, first, uses);
+    }
+}
+
+static ws_stage *read_stages(reader *in, const ws_entry *entry, int *count, buffer_use *uses, int depth) {
+    if (depth > DEEPEST_REPEAT) refuse(in, "its branches and loops nest too deeply");
+    ws_stage *stages = records(in, count, sizeof(ws_stage));
+    for (int i = 0; i < *count && !in->fault; i++) {
+        ws_stage *stage = &stages[i];
+        if (!(stage->repeats = below(in, 2))) {
+            read_tasks(in, entry, stage, uses);
+            continue;
+        }
+        stage->trips = below(in, entry->size_count);
+        stage->counter = read_symbol(in, entry);
+        stage->proceed = below(in, entry->size_count);
+        stage->before = read_range(in, entry);
+        stage->stages = read_stages(in, entry, &stage->stage_count, uses, depth + 1);
+    }
+    return stages;
+}
+
 static void read_entry(reader *in, ws_entry *entry) {
+    ws_plan *plan = in->plan;
     entry->name = read_name(in);
     read_sizes(in, entry);
-    entry->inputs = read_ports(in, entry, &entry->input_count);
-    entry->outputs = read_ports(in, entry, &entry->output_count);
-    entry->stages = records(in, &entry->stage_count, sizeof(ws_stage));
-    buffer_use *uses = calloc((size_t)(in->plan->slot_count + entry->output_count) + 1, sizeof *uses);
+    entry->first_size = plan->size_count;
+    plan->size_count += entry->size_count;
+    entry->inputs = read_ports(in, entry, WS_INPUT, &entry->input_count);
+    entry->of_inputs = read_range(in, entry);
+    entry->outputs = read_ports(in, entry, WS_OUTPUT, &entry->output_count);
+    entry->of_outputs = read_range(in, entry);
+    if (entry->output_count > plan->most_outputs) plan->most_outputs = entry->output_count;
+    buffer_use *uses = calloc((size_t)(plan->slot_count + entry->output_count) + 1, sizeof *uses);
     if (!uses) refuse(in, "there is no memory to check it");
-    for (int s = 0, first_task = 1; s < entry->stage_count && !in->fault; s++) {
-        ws_stage *stage = &entry->stages[s];
-        stage->tasks = records(in, &stage->task_count, sizeof(ws_task));
-        for (int t = 0; t < stage->task_count && !in->fault; t++) {
-            ws_task *task = &stage->tasks[t];
-            task->calls = records(in, &task->call_count, sizeof(ws_planned_call));
-            for (int c = 0; c < task->call_count && !in->fault; c++) read_call(in, entry, &task->calls[c]);
-            check_independence(in, task, first_task + t, first_task, uses);
-        }
-        first_task += stage->task_count;
-    }
+    entry->stages = read_stages(in, entry, &entry->stage_count, uses, 0);
     free(uses);
 }
 
@@ -211,6 +258,8 @@ static void read_plan(reader *in, size_t weights_given) {
     if (memcmp(&magic, MAGIC, 8)) refuse(in, "it is no plan");
     if (word(in) != VERSION) refuse(in, "its version is unknown");
     read_blobs(in);
+    int text = below(in, in->blob_count);
+    if (!in->fault) plan->text = in->blobs[text];
     in->weights = records(in, &in->weight_count, sizeof(ws_tensor));
     if ((size_t)in->weight_count != weights_given) refuse(in, "it has another number of weights");
     for (int i = 0; i < in->weight_count && !in->fault; i++) read_weight(in, i);
@@ -247,25 +296,4 @@ ws_status ws_plan_entry(const ws_plan *plan, const char *name, const ws_entry **
     for (*out = plan->entries; *out < plan->entries + plan->entry_count; ++*out)
         if (!strcmp((*out)->name, name)) return WS_OK;
     return ws_fail(WS_INVALID, "The plan has no entry named %s.", name);
-}
-
-bool ws_tensor_bytes(const ws_tensor *tensor, size_t *bytes) {
-    const ws_type_info *type = &ws_types[tensor->type];
-    if (tensor->packed ? tensor->rank < 2 || tensor->type == WS_I32 : type->block_values != 1) return false;
-    /* Sizes of zero are left out of `bound`, so that no product of a tensor's sizes can overflow in a kernel. */
-    int64_t bound = type->block_bytes;
-    bool empty = false;
-    for (int axis = 0; axis < tensor->rank; axis++) {
-        int64_t size = tensor->shape[axis];
-        if (size < 0 || size > INT32_MAX) return false;
-        if (tensor->packed && axis == tensor->rank - 2) size = ws_panels(size) * WS_PANEL_ROWS;
-        if (tensor->packed && axis == tensor->rank - 1) {
-            if (size % type->block_values) return false;
-            size /= type->block_values;
-        }
-        empty |= !size;
-        if (size && (__builtin_mul_overflow(bound, size, &bound) || bound >> 48)) return false;
-    }
-    *bytes = empty ? 0 : (size_t)bound;
-    return true;
 }

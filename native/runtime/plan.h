@@ -5,13 +5,28 @@
 #include "runtime/call.h"
 
 typedef enum { WS_INPUT, WS_OUTPUT, WS_SLOT, WS_WEIGHT, WS_CONSTANT, WS_ABSENT } ws_space;
-typedef enum { WS_NUMBER, WS_SYMBOL, WS_PLUS, WS_MINUS, WS_TIMES, WS_FLOOR_DIVIDE, WS_LEAST, WS_GREATEST } ws_operator;
+typedef enum {
+    WS_NUMBER,
+    WS_SYMBOL,
+    WS_PLUS,
+    WS_MINUS,
+    WS_TIMES,
+    WS_FLOOR_DIVIDE,
+    WS_LEAST,
+    WS_GREATEST,
+    WS_NOT_ONE
+} ws_operator;
 
 /* A number (`left`), a symbol, or an operator on two earlier sizes. */
 typedef struct {
     ws_operator op;
     int64_t left, right;
 } ws_size;
+
+/* The sizes to work out at one point of a run. Each is worked out when it is first needed, as its symbols are known. */
+typedef struct {
+    int32_t first, end;
+} ws_size_range;
 
 typedef struct {
     const void *data;
@@ -33,9 +48,11 @@ typedef struct {
 
 typedef struct {
     ws_kernel *run;
-    const char *kernel, *label;
+    const char *kernel, *label, *advice;
     int number; /* counts through the whole plan */
-    int input_count, output_count, parameter_count;
+    int input_count, output_count, parameter_count, bind_count;
+    ws_size_range before, once_bound;
+    int32_t *binds;       /* indices into the entry's sizes */
     ws_operand *operands; /* inputs, then outputs */
     ws_planned_parameter *parameters;
 } ws_planned_call;
@@ -45,9 +62,14 @@ typedef struct {
     ws_planned_call *calls;
 } ws_task;
 
-typedef struct {
-    int task_count;
+/* Either tasks, or a repeat of other stages. */
+typedef struct ws_stage {
+    int task_count, stage_count;
     ws_task *tasks;
+    bool repeats;
+    ws_size_range before;
+    int32_t trips, counter, proceed; /* indices into the entry's sizes */
+    struct ws_stage *stages;
 } ws_stage;
 
 typedef struct {
@@ -58,6 +80,8 @@ typedef struct {
 typedef struct {
     const char *name;
     int size_count, input_count, output_count, stage_count;
+    int first_size; /* counts through the whole plan */
+    ws_size_range of_inputs, of_outputs;
     ws_size *sizes;
     ws_port *inputs, *outputs;
     ws_stage *stages;
@@ -65,7 +89,8 @@ typedef struct {
 
 typedef struct {
     const ws_level *level;
-    int entry_count, cache_count, slot_count, call_count;
+    int entry_count, cache_count, slot_count, call_count, size_count, most_outputs;
+    ws_bytes text; /* of the string constants */
     ws_entry *entries;
     ws_cache_shape *caches;
     ws_buffer arena; /* holds all of the above, in the order of execution */
@@ -78,4 +103,24 @@ void ws_plan_free(ws_plan *plan);
 ws_status ws_plan_entry(const ws_plan *plan, const char *name, const ws_entry **out);
 
 /* False if a size is negative or the total overflows. */
-bool ws_tensor_bytes(const ws_tensor *tensor, size_t *bytes);
+static inline bool ws_tensor_bytes(const ws_tensor *tensor, size_t *bytes) {
+    const ws_type_info *type = &ws_types[tensor->type];
+    bool can_be_packed = tensor->rank >= 2 && (tensor->type == WS_F32 || tensor->type > WS_STRING);
+    if (tensor->packed ? !can_be_packed : type->block_values != 1) return false;
+    /* Sizes of zero are left out of `bound`, so that no product of a tensor's sizes can overflow in a kernel. */
+    int64_t bound = type->block_bytes;
+    bool empty = false;
+    for (int axis = 0; axis < tensor->rank; axis++) {
+        int64_t size = tensor->shape[axis];
+        if (size < 0 || size > INT32_MAX) return false;
+        if (tensor->packed && axis == tensor->rank - 2) size = ws_panels(size) * WS_PANEL_ROWS;
+        if (tensor->packed && axis == tensor->rank - 1) {
+            if (size % type->block_values) return false;
+            size /= type->block_values;
+        }
+        empty |= !size;
+        if (size && (__builtin_mul_overflow(bound, size, &bound) || bound >> 48)) return false;
+    }
+    *bytes = empty ? 0 : (size_t)bound;
+    return true;
+}

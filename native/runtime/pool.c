@@ -58,7 +58,7 @@ static bool claim(int self, int owner, int64_t *chunk) {
     return false;
 }
 
-static void ask_whether_to_stop(ws_team *team) {
+void ws_ask_whether_to_stop(ws_team *team) {
     if (!team->should_stop || team->stopped || ++team->chunks_done % 16) return;
     if (ws_os_seconds() < team->next_question) return;
     team->stopped = team->should_stop();
@@ -76,7 +76,7 @@ static void work(int self, int threads, ws_team *team) {
         while (claim(self, owner, &chunk)) {
             if (!finished++ && from->timed) began = ws_os_seconds();
             if (!atomic_load_explicit(&pool.stopped, memory_order_relaxed)) from->run(from->job, chunk, self);
-            if (team) ask_whether_to_stop(team);
+            if (team) ws_ask_whether_to_stop(team);
         }
     }
     if (began) pool.busy_nanoseconds += (int64_t)(1e9 * (ws_os_seconds() - began));
@@ -146,7 +146,7 @@ void ws_parallel(ws_team *team, int64_t chunks, ws_chunk_fn *run, void *job) {
     double began = team->timed ? ws_os_seconds() : 0;
     for (int64_t chunk = 0; chunk < chunks && !team->stopped; chunk++) {
         run(job, chunk, 0);
-        ask_whether_to_stop(team);
+        ws_ask_whether_to_stop(team);
     }
     if (team->timed) team->waited += (ws_os_seconds() - began) * (team->threads - 1) / team->threads;
 }

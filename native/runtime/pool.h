@@ -28,6 +28,8 @@ typedef struct {
 
 ws_status ws_team_begin(ws_team *team);
 void ws_team_end(ws_team *team);
+/* Sets `stopped` if it is time to ask and the answer is yes. ws_parallel does so between chunks. */
+void ws_ask_whether_to_stop(ws_team *team);
 
 /* Runs chunks 0 to `chunks` - 1, and returns when all are done. Each thread starts on a run of neighbouring chunks,
  * so what it reads stays one stream; when that is used up it takes from the ends of the others' runs. */

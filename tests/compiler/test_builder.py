@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 from tests.compiler.builder_cases import CASES
+from tests.compiler.running import execute
+from woodstar.compiler import RANKING_PASS_NAMES
 from woodstar.compiler.builder import EntryBuilder
 from woodstar.compiler.ir.evaluator import evaluate
 
@@ -38,3 +40,9 @@ def check(case, results):
 def test_a_call_means_what_numpy_says(name):
     for given_as in "constants", "fixed", "symbolic":
         check(CASES[name], evaluate(*build(CASES[name], given_as), None))
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_the_executor_agrees(name):
+    check(CASES[name], execute(*build(CASES[name], "fixed"), disabled=RANKING_PASS_NAMES))
+    check(CASES[name], execute(*build(CASES[name], "symbolic")))

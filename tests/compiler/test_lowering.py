@@ -142,7 +142,6 @@ ATTEND = "ws.attention(%cache, %offsets, %x, %x, %x) {scale = 1.0}"
     [
         ("%y = ws.map(%x, %middle) ({a b | c = mul(a, b)})\nws.yield(%y)", "broadcasts"),
         ("%y = ws.dot(%x, %w)\nws.yield(%y)", "must be a weight"),
-        ("%y = ws.reshape(%w) : f32[9]\nws.yield(%y)", "computes the output"),
         (f"%y, %next = {ATTEND}\n%z, %next2 = {ATTEND}\nws.yield(%y, %z, %next)", "cache of its own"),
     ],
 )

@@ -87,11 +87,11 @@ def test_a_plan_that_breaks_a_rule_is_refused(runner, stages, message):
 
 def test_a_request_that_does_not_fit_names_the_port():
     context, y = _native.Context(_native.Program(DOUBLE, []), 1), np.empty((2, 4), np.float32)
-    with pytest.raises(WoodstarError, match="Axis 1 of x must have size 4, not 5"):
+    with pytest.raises(WoodstarError, match="Axis 1 of the input 'x' must have size 4, not 5"):
         context.run("main", [np.ones((2, 5), np.float32)], [y])
-    with pytest.raises(WoodstarError, match="x must be f32 with 2 axes, not i32"):
+    with pytest.raises(WoodstarError, match="The input 'x' must be f32, not i32"):
         context.run("main", [np.ones((2, 4), np.int32)], [y])
-    with pytest.raises(WoodstarError, match="Axis 0 of y must have size 3, not 2"):
+    with pytest.raises(WoodstarError, match="Axis 0 of the output 'y' must have size 3 to match 'x', not 2"):
         context.run("main", [np.ones((3, 4), np.float32)], [y])
 
 

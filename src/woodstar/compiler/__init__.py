@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 
+from woodstar.compiler.entries import RANKING_PASS_NAMES, compile_entries
 from woodstar.compiler.frontends.llm import import_llm
 from woodstar.compiler.lowering import lower
 from woodstar.compiler.passes import PASS_NAMES, optimize
@@ -9,7 +10,7 @@ from woodstar.families import Architecture
 from woodstar.formats.checkpoint import Checkpoint
 from woodstar.runtime.plan import Plan
 
-__all__ = ["PASS_NAMES", "compile_llm"]
+__all__ = ["PASS_NAMES", "RANKING_PASS_NAMES", "compile_entries", "compile_llm"]
 
 
 def compile_llm(architecture: Architecture, checkpoint: Checkpoint, *, disabled_passes: Collection[str] = ()) -> Plan:

@@ -1,6 +1,7 @@
 """A plan: what the compiler hands to the executor. `plan_file` turns it into bytes.
 
-The kernels, by name. Tensors are contiguous and row-major, and f32 unless marked; `?` marks an input that may be None.
+These are the kernels of language models; the others have their operands beside their code (native/kernels/general.h).
+Tensors are contiguous and row-major, and f32 unless marked; `?` marks an input that may be None.
 
 | Kernel       | Inputs                                            | Parameters          | Outputs                   |
 |--------------|---------------------------------------------------|---------------------|---------------------------|
@@ -44,12 +45,15 @@ DTYPES: dict[str, np.dtype[Any]] = {
 
 MAX_RANK = 8
 MAX_CALL_OPERANDS = 32  # inputs and outputs together
+MAX_CALL_PARAMETERS = 32
+MAX_NESTING = 64  # of repeats
+PANEL_COLUMNS = 32
 MAX_PROGRAM_VALUES = 32  # arguments and instructions together
 MAX_DOT_OUTPUTS = 4
 MAX_DOT_MATRICES = 2  # for one output
 
-# A size is a number, the name of a symbol, or arithmetic on two sizes.
-Size: TypeAlias = "int | str | tuple[Literal['+', '-', '*', '//', 'min', 'max'], Size, Size]"
+# A size is a number, the name of a symbol, or arithmetic on two sizes. `broadcast` is the first unless that is 1.
+Size: TypeAlias = "int | str | tuple[Literal['+', '-', '*', '//', 'min', 'max', 'broadcast'], Size, Size]"
 
 
 class Pairs(IntEnum):
@@ -71,7 +75,7 @@ class Space(IntEnum):
 
 @dataclass(frozen=True)
 class Operand:
-    """A view from the start of a buffer. `type` is `f32`, `i32`, or a packed weight's block type in lower case."""
+    """A view from the start of a buffer. `type` is one of DTYPES, or the type that a weight is stored in."""
 
     space: Space
     index: int
@@ -81,19 +85,38 @@ class Operand:
 
 @dataclass(frozen=True)
 class Call:
-    """No output shares a buffer with an input. `label` is for profiles; like calls of all layers share it."""
+    """No output shares a buffer with an input. `label` is for profiles; like calls of all layers share it.
+
+    The kernel gives values to the symbols in `binds`, and the outputs' shapes may use them. `advice` is a sentence that
+    follows the message of its failure.
+    """
 
     kernel: str
     inputs: tuple[Operand | None, ...]
     outputs: tuple[Operand, ...]
     parameters: tuple["Size | float", ...] = ()
     label: str = ""
+    binds: tuple[str, ...] = ()
+    advice: str = ""
 
 
 # A task is a run of calls. The tasks of a stage run at once, each on one thread, and share no slot that any of them
 # writes. In a stage of one task, each call may spread over the pool.
 Task: TypeAlias = tuple[Call, ...]
-Stage: TypeAlias = tuple[Task, ...]
+Stage: TypeAlias = "tuple[Task, ...] | Repeat"
+
+
+@dataclass(frozen=True)
+class Repeat:
+    """Runs its stages up to `trips` times, and never above 2 ** 24, for as long as `proceed` is not zero.
+
+    `proceed` is a number or a symbol. The symbol `counter` has the number of trips done. A branch repeats at most once.
+    """
+
+    stages: tuple[Stage, ...]
+    trips: Size
+    counter: str
+    proceed: int | str = 1
 
 
 @dataclass(frozen=True)
@@ -122,12 +145,16 @@ class Entry:
 
 @dataclass(frozen=True)
 class Weight:
-    """A tensor that is bound by name at load. A packed one is in panels of its own type; any other is plain f32."""
+    """A tensor that is bound by name at load. A packed one is in panels of its own type; any other is row-major.
+
+    That must be aligned to its elements, unless it is only read `by_row`.
+    """
 
     name: str
     type: str
     shape: tuple[int, ...]
     packed: bool
+    by_row: bool = False
 
 
 @dataclass(frozen=True)
@@ -142,12 +169,16 @@ class Cache:
 
 @dataclass(frozen=True)
 class Plan:
-    """`weights` are in order of first use, which is the order to store them in."""
+    """`weights` are in order of first use, which is the order to store them in.
+
+    An element of a string constant is a 32-bit offset into `text`, and a 32-bit length.
+    """
 
     entries: tuple[Entry, ...]
     weights: tuple[Weight, ...] = ()
     constants: tuple[bytes, ...] = ()
     caches: tuple[Cache, ...] = ()
+    text: bytes = b""
 
 
 class Opcode(IntEnum):
@@ -178,3 +209,10 @@ def encode_program(instructions: Sequence[tuple[Opcode, *tuple[float, ...]]]) ->
         struct.pack("<ifi" if opcode is Opcode.CONSTANT else "<3i", opcode, operands[0], *(operands[1:] or (0,)))
         for opcode, *operands in instructions
     )
+
+
+# The instructions of the kernel `apply`, which is `map` for any elements and any broadcast.
+FUNCTIONS = """literal cast select equal not_equal less less_equal
+    add sub mul div min max neg abs sign pow floor_div trunc_div mod fmod and or xor not shift_left shift_right
+    sqrt floor ceil trunc round atan2 sigmoid silu exp expm1 log log1p erf erfc lgamma
+    sin cos tan sinh cosh tanh asin acos atan asinh acosh atanh""".split()  # noqa: SIM905

@@ -2,33 +2,36 @@
 
 Everything is a little-endian 64-bit word, and a list is its length and then its items.
 
-    plan      = "WSPLAN\\0\\0", version, [blob], [weight], [cache], slots, [entry]
-    blob      = length, bytes padded to a word            the constants, then every name
+    plan      = "WSPLAN\\0\\0", version, [blob], text, [weight], [cache], slots, [entry]
+    blob      = length, bytes padded to a word            the constants, the text, then every name
     weight    = name, type, packed, [number]
     cache     = heads, key width, value width, window
-    entry     = name, [size], [port], [port], [[[call]]]  inputs, outputs, stages of tasks of calls
+    entry     = name, [size], [port], range, [port], range, [stage]           inputs, then outputs
     size      = operator, left, right                     operands are earlier sizes
+    range     = first, end                                the sizes to work out at this point of a run
     port      = name, view
     view      = type, [index of a size]
-    call      = kernel, label, operands, outputs, each operand, [parameter]
+    stage     = 0, [[call]] | 1, trips, counter, proceed, range, [stage]      tasks of calls, or a repeat
+    call      = kernel, label, advice, operands, outputs, each operand, [parameter], range, [symbol], range
     operand   = space, index, view                        or the space ABSENT alone
     parameter = 0, index of a size | 1, float64
 
-A name or type is the index of a blob.
+A name, a type or the text is the index of a blob. A call's second range is worked out once it has bound its symbols.
 """
 
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import TypeVar
 
-from woodstar.runtime.plan import Call, Entry, Operand, Plan, Port, Size, Space, Stage, Task, Weight
+from woodstar.runtime.plan import Call, Entry, Operand, Plan, Port, Repeat, Size, Space, Stage, Task, Weight
 
 MAGIC = b"WSPLAN\0\0"
-VERSION = 1
+VERSION = 2
 
 _ABSENT = len(Space)
 _NUMBER, _SYMBOL = 0, 1
-_OPERATORS = {"+": 2, "-": 3, "*": 4, "//": 5, "min": 6, "max": 7}
+_OPERATORS = {"+": 2, "-": 3, "*": 4, "//": 5, "min": 6, "max": 7, "broadcast": 8}
 
 Item = TypeVar("Item")
 Words = list[int]
@@ -46,62 +49,118 @@ def _pack(words: Words) -> bytes:
     return struct.pack(f"<{len(words)}q", *words)
 
 
+def _bound(stages: Iterable[Stage]) -> Iterator[str]:
+    for stage in stages:
+        if isinstance(stage, Repeat):
+            yield from (stage.counter, *_bound(stage.stages))
+        else:
+            yield from (name for task in stage for call in task for name in call.binds)
+
+
+class _Sizes:
+    """One entry's sizes, in the order that a run needs them. An expression is listed again where it may be stale."""
+
+    def __init__(self) -> None:
+        self.records: list[Words] = []
+        self._symbols: list[frozenset[str]] = []  # of each record
+        self._leaves: dict[Size, int] = {}
+        self._known: dict[Size, int] = {}
+        self._placed = 0
+
+    def index(self, size: Size) -> int:
+        table = self._known if isinstance(size, tuple) else self._leaves
+        if size not in table:
+            if isinstance(size, tuple):
+                left, right = self.index(size[1]), self.index(size[2])
+                record, symbols = [_OPERATORS[size[0]], left, right], self._symbols[left] | self._symbols[right]
+            elif isinstance(size, str):
+                record, symbols = [_SYMBOL, 0, 0], frozenset([size])
+            else:
+                record, symbols = [_NUMBER, size, 0], frozenset()
+            table[size] = len(self.records)
+            self.records.append(record)
+            self._symbols.append(symbols)
+        return table[size]
+
+    def range(self) -> Words:
+        """Those that are new since the last range."""
+        first, self._placed = self._placed, len(self.records)
+        return [first, self._placed]
+
+    def forget(self, symbols: Iterable[str]) -> None:
+        """These are about to get new values."""
+        if used := {name for name in symbols if name in self._leaves}:
+            self._known = {size: index for size, index in self._known.items() if used.isdisjoint(self._symbols[index])}
+
+    @contextmanager
+    def apart(self, stages: Iterable[Stage] = ()) -> Iterator[None]:
+        """For stages that may run often or not at all: nothing after them may rely on what they work out."""
+        self.forget(_bound(stages))
+        known = dict(self._known)
+        yield
+        self._known = known
+
+
 class _Encoder:
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
         self.names: dict[str, int] = {}
         self.slots = 0
-        self.size_indices: dict[Size, int] = {}  # of the current entry
-        self.sizes: list[Words] = []
+        self.sizes = _Sizes()  # of the current entry
 
     def encode(self) -> bytes:
         weights = _listed(self.plan.weights, self.weight)
         caches = _listed(self.plan.caches, lambda c: [c.heads, c.key_width, c.value_width, c.window])
         entries = _listed(self.plan.entries, self.entry)
-        blobs = [*self.plan.constants, *(name.encode() for name in self.names)]
+        blobs = [*self.plan.constants, self.plan.text, *(name.encode() for name in self.names)]
         padded = (_pack([len(blob)]) + blob + bytes(-len(blob) % 8) for blob in blobs)
-        return b"".join(
-            [MAGIC, _pack([VERSION, len(blobs)]), *padded, _pack([*weights, *caches, self.slots, *entries])]
-        )
+        words = [len(self.plan.constants), *weights, *caches, self.slots, *entries]
+        return b"".join([MAGIC, _pack([VERSION, len(blobs)]), *padded, _pack(words)])
 
     def name(self, text: str) -> int:
-        return self.names.setdefault(text, len(self.plan.constants) + len(self.names))
-
-    def size(self, size: Size) -> int:
-        if size not in self.size_indices:
-            if isinstance(size, tuple):
-                record = [_OPERATORS[size[0]], self.size(size[1]), self.size(size[2])]
-            else:
-                record = [_SYMBOL, 0, 0] if isinstance(size, str) else [_NUMBER, size, 0]
-            self.size_indices[size] = len(self.sizes)
-            self.sizes.append(record)
-        return self.size_indices[size]
+        return self.names.setdefault(text, len(self.plan.constants) + 1 + len(self.names))
 
     def weight(self, weight: Weight) -> Words:
         return [self.name(weight.name), self.name(weight.type), weight.packed, len(weight.shape), *weight.shape]
 
     def entry(self, entry: Entry) -> Words:
-        self.size_indices, self.sizes = {}, []
-        ports = _listed(entry.inputs, self.port) + _listed(entry.outputs, self.port)
+        sizes = self.sizes = _Sizes()
+        ports = _listed(entry.inputs, self.port) + sizes.range()
+        with sizes.apart():  # the outputs' sizes may have to wait for the end of the run
+            ports += _listed(entry.outputs, self.port) + sizes.range()
         stages = _listed(entry.stages, self.stage)
-        return [self.name(entry.name), *_listed(self.sizes, list), *ports, *stages]
+        return [self.name(entry.name), *_listed(sizes.records, list), *ports, *stages]
 
     def view(self, view: Port | Operand) -> Words:
-        return [self.name(view.type), len(view.shape), *map(self.size, view.shape)]
+        return [self.name(view.type), len(view.shape), *map(self.sizes.index, view.shape)]
 
     def port(self, port: Port) -> Words:
         return [self.name(port.name), *self.view(port)]
 
     def stage(self, stage: Stage) -> Words:
-        return _listed(stage, self.task)
+        if not isinstance(stage, Repeat):
+            return [0, *_listed(stage, self.task if len(stage) == 1 else self.task_beside_others)]
+        head = [1, *map(self.sizes.index, (stage.trips, stage.counter, stage.proceed)), *self.sizes.range()]
+        with self.sizes.apart([stage]):
+            return head + _listed(stage.stages, self.stage)
 
     def task(self, task: Task) -> Words:
         return _listed(task, self.call)
 
+    def task_beside_others(self, task: Task) -> Words:
+        with self.sizes.apart([(task,)]):
+            return self.task(task)
+
     def call(self, call: Call) -> Words:
-        count, *operands = _listed((*call.inputs, *call.outputs), self.operand)
-        head = [self.name(call.kernel), self.name(call.label or call.kernel), count, len(call.outputs)]
-        return head + operands + _listed(call.parameters, self.parameter)
+        words = [self.name(call.kernel), self.name(call.label or call.kernel), self.name(call.advice)]
+        words += len(call.inputs) + len(call.outputs), len(call.outputs)
+        words += _listed(call.inputs, self.operand)[1:]
+        parameters = _listed(call.parameters, self.parameter)
+        before = self.sizes.range() if call.binds else None
+        self.sizes.forget(call.binds)
+        words += _listed(call.outputs, self.operand)[1:] + parameters
+        binds = [len(call.binds), *map(self.sizes.index, call.binds)]
+        return words + (before or self.sizes.range()) + binds + self.sizes.range()
 
     def operand(self, operand: Operand | None) -> Words:
         if operand is None:
@@ -113,4 +172,4 @@ class _Encoder:
     def parameter(self, value: "Size | float") -> Words:
         if isinstance(value, float):
             return [1, *struct.unpack("<q", struct.pack("<d", value))]
-        return [0, self.size(value)]
+        return [0, self.sizes.index(value)]

@@ -310,6 +310,9 @@ class Gather(Op):
     def suspects(self) -> Sequence[SSAValue]:
         return self.operands[1:]
 
+    def sources(self, result: int) -> Sequence[SSAValue]:
+        return self.operands[:1]
+
 
 class Alias(Op):
     """Its result is its operand's bytes, so it needs no call."""
@@ -346,3 +349,10 @@ class Reshape(Alias):
 
     def with_rows(self, operands: Sequence[SSAValue]) -> Self:
         return self.of(operands[0], shape_of(operands[0])[:1] + shape_of(self.result)[1:])
+
+
+def viewed(value: SSAValue) -> SSAValue:
+    """The value whose bytes it has: what it is a reshape of, or else itself."""
+    while isinstance(value.owner, Reshape):
+        value = value.owner.operands[0]
+    return value

@@ -13,6 +13,7 @@ from woodstar.compiler.ir import (
     dots,
     features,
     hashes,
+    linear,
     numerals,
     ordering,
     scalar,
@@ -41,7 +42,7 @@ WS = Dialect(
         *(strings.SplitStrings, strings.JoinStrings, numerals.FormatNumbers, numerals.ParseNumbers),
         *(features.FindFeatures, features.SparseFeature, features.DenseFeature, features.Cross),
         *(control.If, control.Loop),
-        *(dots.Dot, dots.GroupedDot, dots.FusedDot, dots.MatMul),
+        *(dots.Dot, dots.GroupedDot, dots.FusedDot, dots.MatMul, linear.Linear),
         *(composites.RmsNorm, composites.Softmax, composites.WeightedSum, composites.Rope, composites.Attention),
     ],
     [

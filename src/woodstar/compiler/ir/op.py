@@ -125,6 +125,10 @@ class Op(Operation):
         """The operands whose values can make it fail. A failure names the inputs that they derive from."""
         return self.operands
 
+    def sources(self, result: int) -> Sequence[SSAValue]:
+        """The operands whose elements a result copies, if it computes none. It is they that a wrong one came from."""
+        return ()
+
     def verify_(self) -> None:
         require(len(self._checked_types()) == len(self.results), f"{self.name} lacks its results")
 

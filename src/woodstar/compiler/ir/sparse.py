@@ -165,6 +165,9 @@ class FillEmptyRows(_Binding):
     def suspects(self) -> Sequence[SSAValue]:
         return self.operands[:1]
 
+    def sources(self, result: int) -> Sequence[SSAValue]:
+        return self.operands[1:2] if result == 1 else self.operands[:1]
+
 
 class Partition(Op):
     """data [r, ...], parts [r] -> for each symbol that it binds, the rows with that part's number, in order."""

@@ -1,35 +1,43 @@
 """Turns IR into a plan: a call for each op that computes, in the IR's order, and a stage for each call."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 
-from woodstar.compiler.ir.core import Constant, Entry, Reshape, Weight, entries
+from woodstar.compiler.ir.core import Entry, entries
 from woodstar.compiler.ir.types import tensor_type
+from woodstar.compiler.lowering.blame import Blame
+from woodstar.compiler.lowering.blocks import Blocks, as_stages, copy
 from woodstar.compiler.lowering.buffers import Buffers, Tables, plan_shape
-from woodstar.compiler.lowering.calls import lower_op
+from woodstar.compiler.lowering.calls import lower_step_op
+from woodstar.compiler.lowering.dispatch import lower_op
 from woodstar.runtime import plan
 
 
 def lower(module: ModuleOp) -> plan.Plan:
+    """For a language model."""
+    return lower_entries(entries(module), are_steps=True)
+
+
+def lower_entries(given: Iterable[Entry], *, are_steps: bool = False) -> plan.Plan:
     tables = Tables()
-    lowered = tuple(_lower_entry(entry, tables) for entry in entries(module))
-    return plan.Plan(lowered, tuple(tables.weights), tuple(tables.constants), tuple(tables.caches))
+    lowered = tuple(_lower_entry(entry, tables, are_steps) for entry in given)
+    return plan.Plan(lowered, tuple(tables.weights), tuple(tables.constants), tuple(tables.caches), bytes(tables.text))
 
 
-def _lower_entry(entry: Entry, tables: Tables) -> plan.Entry:
+def _lower_entry(entry: Entry, tables: Tables, is_step: bool) -> plan.Entry:
     buffers = Buffers(entry, tables)
-    stages: list[plan.Stage] = []
-    for op in entry.ops:
-        if not isinstance(op, Weight | Constant | Reshape):
-            stages.append(((lower_op(op, buffers),),))
-            buffers.finish(op)
+    blocks = Blocks(buffers, lower_step_op, lambda _: "") if is_step else Blocks(buffers, lower_op, Blame(entry).advice)
+    stages = as_stages(blocks.steps(entry.block))
     inputs, outputs = _ports(entry.inputs, entry.block.args), _ports(entry.outputs, entry.returned)
-    return plan.Entry(entry.sym_name, inputs, outputs, tuple(stages))
+    # An output that is an input, a weight, a constant or another output has no call of its own yet.
+    for index, (port, value) in enumerate(zip(outputs, entry.returned, strict=False)):
+        stages += as_stages(copy(buffers.view(value), plan.Operand(plan.Space.OUTPUT, index, port.type, port.shape)))
+    return plan.Entry(entry.sym_name, inputs, outputs, stages)
 
 
 def _ports(names: Sequence[str], values: Sequence[SSAValue]) -> tuple[plan.Port, ...]:
     """The state that follows the named tensors has no ports: the executor keeps it."""
     types = map(tensor_type, values[: len(names)])
-    return tuple(plan.Port(name, x.element, plan_shape(x.shape)) for name, x in zip(names, types, strict=True))
+    return tuple(plan.Port(name, x.computed_element, plan_shape(x.shape)) for name, x in zip(names, types, strict=True))

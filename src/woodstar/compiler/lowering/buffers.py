@@ -1,15 +1,16 @@
 """Where each value's bytes live: in an input or output, a weight, a constant, or a slot that is reused."""
 
 from collections import defaultdict
-from functools import reduce
-from typing import TypeVar
+from functools import lru_cache, reduce
+from typing import Any, TypeVar
 
-from xdsl.ir import Operation, SSAValue
+import numpy as np
+from xdsl.ir import Block, Operation, SSAValue
 
-from woodstar.compiler.ir.core import Constant, Entry, Reshape, Weight
+from woodstar.compiler.ir.core import Constant, Entry, Reshape, Scope, Weight, viewed
 from woodstar.compiler.ir.op import producer
-from woodstar.compiler.ir.sizes import Shape, Size, product, resolve
-from woodstar.compiler.ir.types import CacheType, TensorType, shape_of, tensor_type
+from woodstar.compiler.ir.sizes import Applied, Shape, Size, product, resolve
+from woodstar.compiler.ir.types import ELEMENTS, Array, CacheType, shape_of, tensor_type
 from woodstar.compiler.lowering.limits import LoweringError
 from woodstar.runtime import plan
 from woodstar.runtime.plan import Operand, Space
@@ -17,14 +18,24 @@ from woodstar.runtime.plan import Operand, Space
 T = TypeVar("T")
 
 
+@lru_cache(1 << 12)
 def plan_size(size: Size) -> plan.Size:
     if isinstance(size, int):
         return size
     terms: list[plan.Size] = []
     for symbols, factor in size.terms:
-        factors: list[plan.Size] = [*symbols] if factor == 1 and symbols else [factor, *symbols]
+        factors: list[plan.Size] = [*map(_plan_atom, symbols)]
+        if factor != 1 or not symbols:
+            factors.insert(0, factor)
         terms.append(reduce(lambda a, b: ("*", a, b), factors))
     return reduce(lambda a, b: ("+", a, b), terms)
+
+
+def _plan_atom(atom: str) -> plan.Size:
+    if not isinstance(atom, Applied):
+        return atom
+    operator: Any = "//" if atom.function == "div" else atom.function
+    return reduce(lambda a, b: (operator, a, b), map(plan_size, atom.operands))
 
 
 def plan_shape(shape: Shape) -> tuple[plan.Size, ...]:
@@ -42,6 +53,17 @@ class Tables:
         self.weights: dict[plan.Weight, int] = {}
         self.constants: dict[bytes, int] = {}
         self.caches: list[plan.Cache] = []
+        self.text = bytearray()
+        self._offsets: dict[bytes, int] = {}
+
+    def constant(self, array: Array) -> int:
+        if array.dtype == object:
+            for string in array.flat:
+                if string not in self._offsets:
+                    self._offsets[string] = len(self.text)
+                    self.text += string
+            array = np.array([(self._offsets[string], len(string)) for string in array.flat], np.uint32)
+        return _number(self.constants, array.tobytes())
 
 
 class Slots:
@@ -58,7 +80,10 @@ class Slots:
         self._free: list[int] = []
 
     def take(self, size: Size) -> int:
-        wanted = resolve(size, defaultdict(lambda: self._TYPICAL))
+        try:
+            wanted = max(resolve(size, defaultdict(lambda: self._TYPICAL)), 1)
+        except ZeroDivisionError:
+            wanted = self._TYPICAL
         # Among equals, the one freed last is the likeliest to be in the CPU's cache.
         near = [slot for slot in reversed(self._free) if wanted / 2 <= self._capacities[slot] <= wanted * 2]
         if not near:
@@ -73,15 +98,20 @@ class Slots:
         self._free.append(slot)
 
 
-def _storage(value: SSAValue) -> SSAValue:
-    """A reshape is only another view of its operand's bytes."""
-    while view := producer(value, Reshape):
-        value = view.operands[0]
-    return value
+def _last_readers(block: Block, found: dict[SSAValue, Operation]) -> list[SSAValue]:
+    """Fills in the op of its own block that each value must outlast. Returns what the block reads of others."""
+    last: dict[SSAValue, Operation] = {}
+    for op in block.ops:
+        if not isinstance(op, Reshape):
+            last.update((viewed(x), op) for x in (*op.operands, *op.results))
+        for inner in op.blocks if isinstance(op, Scope) else ():
+            last.update((x, op) for x in _last_readers(inner, found))
+    found.update((x, op) for x, op in last.items() if x.owner.parent is block)
+    return [x for x in last if x.owner.parent is not block]
 
 
 class Buffers:
-    """Makes the operands of one entry's calls. Ask for them call by call, with `finish` after each."""
+    """Makes the operands of one entry's calls. Ask for them op by op, with `finish` after each."""
 
     def __init__(self, entry: Entry, tables: Tables) -> None:
         self._tables = tables
@@ -89,32 +119,63 @@ class Buffers:
         self._places: dict[SSAValue, tuple[Space, int]] = {
             argument: (Space.INPUT, index) for index, argument in enumerate(entry.block.args[: len(entry.inputs)])
         }
-        for index, name in enumerate(entry.outputs):
-            storage = _storage(entry.returned[index])
-            if storage in self._places or isinstance(storage.owner, Weight | Constant):
-                raise LoweringError(f"no call of its own computes the output {name}")
-            self._places[storage] = Space.OUTPUT, index
-        self._last_reader = {_storage(x): op for op in entry.ops if not isinstance(op, Reshape) for x in op.operands}
+        for index, value in enumerate(entry.returned[: len(entry.outputs)]):
+            if not isinstance(viewed(value).owner, Weight | Constant):
+                self._places.setdefault(viewed(value), (Space.OUTPUT, index))
+        readers: dict[SSAValue, Operation] = {}
+        _last_readers(entry.block, readers)
+        self._last_read: dict[Operation, list[SSAValue]] = defaultdict(list)
+        for value, op in readers.items():
+            self._last_read[op].append(value)
+        self._borrowed: list[int] = []
+        self._symbols = 0
 
     def view(self, value: SSAValue, shape: Shape | None = None) -> Operand:
-        """The value as plain f32 or i32. A result gets its slot when it is first asked for."""
-        storage = _storage(value)
-        if weight := producer(storage, Weight):
-            place = Space.WEIGHT, self._weight(weight, packed=False)
-        elif constant := producer(storage, Constant):
-            place = Space.CONSTANT, _number(self._tables.constants, constant.value.tobytes())
-        elif storage in self._places:
+        """The value's plain elements. A result gets its slot when it is first asked for."""
+        storage, element = viewed(value), tensor_type(value).computed_element
+        if storage in self._places:
             place = self._places[storage]
+        elif weight := producer(storage, Weight):
+            place = Space.WEIGHT, self._weight(weight, element)
+        elif constant := producer(storage, Constant):
+            place = self._places[storage] = Space.CONSTANT, self._tables.constant(constant.value)
         else:
             place = self._places[storage] = Space.SLOT, self._slots.take(product(shape_of(storage)))
-        return Operand(*place, tensor_type(value).computed_element, plan_shape(shape or shape_of(value)))
+        return Operand(*place, element, plan_shape(shape_of(value) if shape is None else shape))
+
+    def table(self, value: SSAValue, shape: Shape) -> Operand:
+        """A view for a kernel that reads rows as they are stored, so that a weight can stay in the model's file."""
+        weight = producer(viewed(value), Weight)
+        if weight is None:
+            return self.view(value, shape)
+        element = tensor_type(weight.result).element
+        return Operand(Space.WEIGHT, self._weight(weight, element, by_row=True), element, plan_shape(shape))
+
+    def constant(self, array: Array) -> Operand:
+        return Operand(Space.CONSTANT, self._tables.constant(array), ELEMENTS[array.dtype], array.shape)
+
+    def temporary(self, like: SSAValue) -> Operand:
+        """A slot that is free again after the next `finish`."""
+        self._borrowed.append(self._slots.take(product(shape_of(like))))
+        return Operand(Space.SLOT, self._borrowed[-1], tensor_type(like).computed_element, plan_shape(shape_of(like)))
+
+    def share(self, value: SSAValue, holder: SSAValue) -> None:
+        """Give a block's argument the buffer of another value."""
+        operand = self.view(holder)
+        self._places[value] = operand.space, operand.index
+
+    def new_symbol(self) -> str:
+        self._symbols += 1
+        return f"#{self._symbols}"
 
     def packed(self, value: SSAValue) -> Operand:
         weight = producer(value, Weight)
         if weight is None:
             raise LoweringError(f"a dot's matrix must be a weight, but this {value.type} is computed")
         type = tensor_type(value)
-        return Operand(Space.WEIGHT, self._weight(weight, packed=True), type.element, plan_shape(type.shape))
+        return Operand(
+            Space.WEIGHT, self._weight(weight, type.element, packed=True), type.element, plan_shape(type.shape)
+        )
 
     def program(self, code: bytes, instructions: int) -> Operand:
         return Operand(Space.CONSTANT, _number(self._tables.constants, code), "i32", (instructions, 3))
@@ -129,16 +190,11 @@ class Buffers:
 
     def finish(self, op: Operation) -> None:
         """Free what no later call reads. Only now, so that no call writes to a slot that it reads."""
-        for storage in dict.fromkeys(
-            _storage(x) for x in (*op.operands, *op.results) if isinstance(x.type, TensorType)
-        ):
-            match self._places.get(storage):
-                case (Space.SLOT, slot) if self._last_reader.get(storage, op) is op:
-                    self._slots.release(slot)
+        places = (self._places.get(value) for value in self._last_read.pop(op, ()))
+        for slot in *(place[1] for place in places if place and place[0] is Space.SLOT), *self._borrowed:
+            self._slots.release(slot)
+        self._borrowed.clear()
 
-    def _weight(self, weight: Weight, *, packed: bool) -> int:
-        type = tensor_type(weight.result)
-        shape = tuple(resolve(size, {}) for size in type.shape)
-        return _number(
-            self._tables.weights, plan.Weight(weight.tensor, type.element if packed else "f32", shape, packed)
-        )
+    def _weight(self, weight: Weight, type: str, *, packed: bool = False, by_row: bool = False) -> int:
+        shape = tuple(resolve(size, {}) for size in shape_of(weight.result))
+        return _number(self._tables.weights, plan.Weight(weight.tensor, type, shape, packed, by_row))

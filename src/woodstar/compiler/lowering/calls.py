@@ -1,4 +1,4 @@
-"""The kernel call for each op. `runtime.plan` has the kernels' contracts."""
+"""The kernel call for each op of a language model. `runtime.plan` has these kernels' contracts."""
 
 from collections.abc import Iterable
 from functools import singledispatch
@@ -13,13 +13,15 @@ from woodstar.compiler.ir.scalar import Formula, Number
 from woodstar.compiler.ir.sizes import product
 from woodstar.compiler.ir.types import shape_of
 from woodstar.compiler.lowering.buffers import Buffers
+from woodstar.compiler.lowering.dispatch import Lowered, lower_op
 from woodstar.compiler.lowering.limits import LoweringError, as_matrix, dot_fits, map_column_axes, map_fits
 from woodstar.runtime.plan import Call, Opcode, Operand, Pairs, encode_program
 
 
 @singledispatch
-def lower_op(op: Op, buffers: Buffers) -> Call:
-    raise LoweringError(f"no kernel runs {op.name}")
+def lower_step_op(op: Op, buffers: Buffers) -> Lowered:
+    """A step's gathers read panels, and its maps and sums have the bits of those that are fused into a dot."""
+    return lower_op(op, buffers)
 
 
 def _weight_label(values: Iterable[SSAValue]) -> str:
@@ -50,7 +52,7 @@ def _program(buffers: Buffers, formula: Formula) -> Operand:
     return buffers.program(encode_program(instructions), len(instructions))
 
 
-@lower_op.register
+@lower_step_op.register
 def _gather(op: Gather, buffers: Buffers) -> Call:
     table, ids = op.operands
     rows, *rest = shape_of(table)
@@ -60,7 +62,7 @@ def _gather(op: Gather, buffers: Buffers) -> Call:
     return Call("gather", (source, buffers.view(ids)), _matrices(buffers, op.results, len(rest)), label=label)
 
 
-@lower_op.register
+@lower_step_op.register
 def _map(op: Map, buffers: Buffers) -> Call:
     formula, shape = op.formula, shape_of(op.result)
     axes = map_column_axes(formula, shape)
@@ -71,8 +73,9 @@ def _map(op: Map, buffers: Buffers) -> Call:
     return Call("map", inputs, _matrices(buffers, op.results, axes), label=label)
 
 
-@lower_op.register
-def _along_rows(op: Reduce | Softmax | TopK, buffers: Buffers) -> Call:
+@lower_step_op.register(Reduce)
+@lower_op.register(Softmax | TopK)
+def _along_rows(op: Op, buffers: Buffers) -> Call:
     kernel = op.kind if isinstance(op, Reduce) else op.name.removeprefix("ws.")
     return Call(kernel, _matrices(buffers, op.operands), _matrices(buffers, op.results), label=kernel)
 

@@ -44,9 +44,12 @@ def _operands(formula: Formula) -> int:
     return len(formula.leaves) + 2
 
 
+def apply_fits(formula: Formula, result: Shape) -> bool:
+    return _program_fits(formula) and _operands(formula) <= MAX_CALL_OPERANDS
+
+
 def map_fits(formula: Formula, result: Shape) -> bool:
-    small = _program_fits(formula) and _operands(formula) <= MAX_CALL_OPERANDS
-    return small and map_column_axes(formula, result) is not None
+    return apply_fits(formula, result) and map_column_axes(formula, result) is not None
 
 
 def dot_fits(call: DotCall) -> bool:

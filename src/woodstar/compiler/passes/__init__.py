@@ -1,4 +1,4 @@
-"""The passes, in the order that they run. Each may be switched off, and none changes a bit of any result."""
+"""The passes of language models, in order. Each may be switched off, and none changes a bit of any result."""
 
 from collections.abc import Callable, Collection
 
@@ -32,10 +32,14 @@ PASSES: dict[str, Callable[[Entry], None]] = {
 PASS_NAMES = tuple(PASSES)
 
 
+def check_names(names: Collection[str], passes: Collection[str]) -> None:
+    for name in names:
+        if name not in passes:
+            raise WoodstarError(f"There is no pass named {name!r}. Choose from: {', '.join(passes)}.")
+
+
 def optimize(module: ModuleOp, *, disabled: Collection[str] = ()) -> None:
-    for name in disabled:
-        if name not in PASSES:
-            raise WoodstarError(f"There is no pass named {name!r}. Choose from: {', '.join(PASSES)}.")
+    check_names(disabled, PASSES)
     for entry in entries(module):
         for name, run in PASSES.items():
             if name not in disabled:

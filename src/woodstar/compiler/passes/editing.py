@@ -1,7 +1,17 @@
 """Small edits that several passes make."""
 
+from typing import Any, TypeAlias
+
 from xdsl.ir import Operation, SSAValue
 from xdsl.rewriter import Rewriter
+
+from woodstar.compiler.ir.core import Map, Reshape, viewed
+from woodstar.compiler.ir.op import Op
+from woodstar.compiler.ir.scalar import Formula, Number
+from woodstar.compiler.ir.sizes import Shape, product
+from woodstar.compiler.ir.types import TensorType, element_of, shape_of
+
+Operand: TypeAlias = SSAValue | float | Number
 
 
 def used_only_by(value: SSAValue, user: Operation) -> bool:
@@ -14,3 +24,43 @@ def fuse(op: Operation, fused: Operation, *absorbed: Operation) -> None:
     Rewriter.replace_op(op, fused)
     for old in dict.fromkeys(absorbed):
         Rewriter.erase_op(old)
+
+
+def sole_user(value: SSAValue) -> Op | None:
+    user = next((use.operation for use in value.uses), None)
+    return user if isinstance(user, Op) and used_only_by(value, user) else None
+
+
+def single_step(op: Map) -> tuple[str, list[Operand]] | None:
+    """The function and its operands, if the map applies just one."""
+    *literals, last = op.formula.steps
+    if not isinstance(last, tuple) or any(isinstance(step, tuple) for step in literals):
+        return None
+    values: list[Operand] = [*op.operands, *(step for step in literals if not isinstance(step, tuple))]
+    return last[0], [values[index] for index in last[1]]
+
+
+class Editor:
+    """Makes new ops just before an old one. What they leave unused is for `remove_dead_code`."""
+
+    def __init__(self, before: Operation) -> None:
+        self._before = before
+
+    def add(self, op: Op) -> SSAValue:
+        return self.insert(op).result
+
+    def insert(self, op: Op) -> Op:
+        assert self._before.parent is not None
+        self._before.parent.insert_op_before(op, self._before)
+        return op
+
+    def map(self, function: str, *operands: Operand) -> SSAValue:
+        return self.add(Map.of(Formula.call(function, *operands)))
+
+    def reshape(self, x: SSAValue, shape: Shape) -> SSAValue:
+        """The numbers of elements must be known to be equal by the time that it runs."""
+        x = x if shape_of(x) == shape else viewed(x)
+        if shape_of(x) == shape:
+            return x
+        settings: dict[str, Any] = {} if product(shape_of(x)) == product(shape) else {"checked": 1}
+        return self.add(Reshape(x, types=[TensorType.of(shape, element_of(x))], **settings))

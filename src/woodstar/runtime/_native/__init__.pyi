@@ -28,7 +28,7 @@ class Program:
     """A checked plan with its weights bound: read-only, and shared by any number of contexts."""
 
     def __init__(self, plan: bytes, weights: ListOf[NDArray[np.uint8]], level: str | None = None) -> None:
-        """`weights` are in the plan's order, each aligned to 64 bytes. They are used in place, and kept alive."""
+        """`weights` are in the plan's order. They are used in place, and kept alive. Panels are aligned to 64 bytes."""
 
     @property
     def level(self) -> str: ...
@@ -66,6 +66,12 @@ class Context:
         """With `cpus`, the threads of a run stay on those CPUs."""
 
     def run(self, entry: str, inputs: ListOf[NDArray[Any]], outputs: ListOf[NDArray[Any]]) -> None: ...
+    def call(self, entry: str, inputs: list[Any]) -> list[NDArray[Any]]:
+        """The entry's outputs, as new arrays. Strings are arrays of objects: bytes or str in, and bytes out.
+
+        An input that is no contiguous, aligned array of its port's type is a TypeError, raised before anything runs.
+        """
+
     def step(self, work: ListOf[tuple[Sequence, ListOf[int], int]], logits: NDArray[np.float32]) -> None:
         """Append tokens to each sequence, and write the logits of its last so many tokens to the rows of `logits`.
 

@@ -1,0 +1,102 @@
+"""Compiles a ranking model's entries, and binds its weights. Unlike a language model's, these passes may round
+differently than the graph would."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from woodstar.compiler.ir.core import Entry
+from woodstar.compiler.lowering import lower_entries
+from woodstar.compiler.lowering.limits import apply_fits
+from woodstar.compiler.passes import check_names
+from woodstar.compiler.passes.fold_constants import fold_constants
+from woodstar.compiler.passes.fuse_linears import fold_batch_norms, fuse_biases, pack_weights
+from woodstar.compiler.passes.fuse_maps import fuse_maps
+from woodstar.compiler.passes.prepare_weights import prepare_weights
+from woodstar.compiler.passes.remove_dead_code import remove_dead_code
+from woodstar.compiler.passes.share_subexpressions import share_subexpressions
+from woodstar.formats.blocks import Bytes
+from woodstar.formats.extent import Extent
+from woodstar.runtime import _native
+from woodstar.runtime.plan import DTYPES, Plan, Weight
+from woodstar.runtime.plan_file import encode_plan
+
+Values: TypeAlias = Mapping[str, Extent | NDArray[Any]]
+
+_ALIGNMENT = 64
+_STORED = DTYPES | {"f16": np.dtype(np.float16), "bf16": np.dtype(np.uint16)}
+
+_BEFORE_PREPARING: dict[str, Callable[[Entry], None]] = {
+    "fold-constants": fold_constants,
+    "share-subexpressions": share_subexpressions,
+    "fold-batch-norms": fold_batch_norms,
+    "fuse-biases": fuse_biases,
+    "pack-weights": pack_weights,
+}
+# Earlier, it would join work on weights to work on a request.
+_AFTER_PREPARING: dict[str, Callable[[Entry], None]] = {"fuse-maps": partial(fuse_maps, fits=apply_fits)}
+RANKING_PASS_NAMES = ("remove-dead-code", *_BEFORE_PREPARING, "prepare-weights", *_AFTER_PREPARING)
+
+
+@dataclass(frozen=True)
+class Compiled:
+    """Some of the plan's weights are the outputs of `prepare`, a plan that reads only the model's own."""
+
+    entries: Sequence[Entry]
+    plan: Plan
+    prepare: Plan | None
+
+    def ir(self) -> str:
+        return "\n".join(map(str, self.entries))
+
+    def bind(self, values: Values) -> list[Extent | Bytes]:
+        """The plan's weights, in order. Those that kernels can read where they are stay extents."""
+        if self.prepare:
+            (entry,) = self.prepare.entries
+            weights = [
+                x.read().reshape(-1).view(np.uint8) if isinstance(x, Extent) else x
+                for x in _bound(self.prepare, values)
+            ]
+            results = _native.Context(_native.Program(encode_plan(self.prepare), weights), 1).call(entry.name, [])
+            values = {**values, **{port.name: result for port, result in zip(entry.outputs, results, strict=True)}}
+        return _bound(self.plan, values)
+
+
+def compile_entries(entries: Sequence[Entry], *, disabled_passes: Collection[str] = ()) -> Compiled:
+    """The passes edit the entries."""
+    check_names(disabled_passes, RANKING_PASS_NAMES)
+
+    def run(passes: Mapping[str, Callable[[Entry], None]]) -> None:
+        for entry in entries:
+            for name in (name for name in passes if name not in disabled_passes):
+                passes[name](entry)
+                # The next pass may ask who uses a value.
+                if "remove-dead-code" not in disabled_passes:
+                    remove_dead_code(entry)
+
+    run(_BEFORE_PREPARING)
+    prepare = None if "prepare-weights" in disabled_passes else prepare_weights(entries)
+    run(_AFTER_PREPARING)
+    return Compiled(entries, lower_entries(entries), lower_entries([prepare]) if prepare else None)
+
+
+def _bound(plan: Plan, values: Values) -> list[Extent | Bytes]:
+    return [_as_kernels_read(weight, values[weight.name]) for weight in plan.weights]
+
+
+def _as_kernels_read(weight: Weight, value: Extent | NDArray[Any]) -> Extent | Bytes:
+    dtype = _STORED[weight.type]
+    if isinstance(value, Extent):
+        if np.dtype(value.dtype) == dtype and (weight.by_row or value.offset % dtype.itemsize == 0):
+            return value
+        value = value.read()
+    if value.dtype == _STORED["bf16"] and weight.type == "f32":
+        value = (value.astype(np.uint32) << 16).view(np.float32)
+    room = np.empty(value.size * dtype.itemsize + _ALIGNMENT, np.uint8)
+    aligned = room[-room.ctypes.data % _ALIGNMENT :][: len(room) - _ALIGNMENT]
+    aligned.view(dtype)[:] = value.reshape(-1)
+    return aligned

@@ -1,0 +1,59 @@
+"""Which inputs each value derives from, so that a failure deep in a graph can name the input at fault."""
+
+from collections.abc import Iterable
+from functools import reduce
+from operator import or_
+
+from xdsl.ir import Block, SSAValue
+
+from woodstar.compiler.ir.checks import Sizes
+from woodstar.compiler.ir.core import Entry, Scope, block_ops, yielded
+from woodstar.compiler.ir.op import Op
+from woodstar.compiler.ir.sizes import SIGNED, symbols_in
+from woodstar.compiler.ir.types import shape_of
+
+_MOST_NAMES = 4
+
+
+class Blame:
+    """A set of inputs is an int with a bit for each."""
+
+    def __init__(self, entry: Entry) -> None:
+        self._names = entry.inputs
+        self._values: dict[SSAValue, int] = {}
+        self._symbols: dict[str, int] = {}
+        for index, argument in enumerate(entry.block.args[: len(entry.inputs)]):
+            self._values[argument] = 1 << index
+            for name in symbols_in(shape_of(argument)):
+                self._symbols.setdefault(name, 1 << index)
+        self._trace(entry.block)
+
+    def advice(self, op: Op) -> str:
+        inputs = self._of(op.suspects) or self._of_symbols(op.symbols)
+        names = [f"{name!r:.80}" for index, name in enumerate(self._names) if inputs >> index & 1]
+        if len(names) > _MOST_NAMES:
+            names[_MOST_NAMES - 1 :] = [f"{len(names) - _MOST_NAMES + 1} others"]
+        if len(names) > 1:
+            return f"Check the inputs {', '.join(names[:-1])} and {names[-1]}."
+        return f"Check the input {names[0]}." if names else ""
+
+    def _of(self, values: Iterable[SSAValue]) -> int:
+        return reduce(or_, (self._values.get(value, 0) for value in values), 0)
+
+    def _of_symbols(self, names: Iterable[str]) -> int:
+        return reduce(or_, (self._symbols.get(name, 0) for name in names), 0)
+
+    def _trace(self, block: Block) -> None:
+        for op in block_ops(block):
+            inputs = self._of(op.operands)
+            if isinstance(op, Sizes):  # a dimension is seldom at fault, but a number that was read as a size may be
+                inputs = self._of_symbols(name for name in op.symbols if name.startswith(SIGNED))
+            if isinstance(op, Scope):
+                for inner in op.blocks:
+                    self._values.update(dict.fromkeys(inner.args, inputs))
+                    self._trace(inner)
+                inputs |= self._of(x for inner in op.blocks for x in yielded(inner))
+            for index, result in enumerate(op.results):
+                self._values[result] = self._of(op.sources(index)) or inputs
+            if op.binds:
+                self._symbols.update(dict.fromkeys(op.binds, inputs or self._of_symbols(op.symbols)))

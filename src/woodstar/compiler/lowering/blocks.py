@@ -1,0 +1,125 @@
+"""The stages for a block of ops. Branches and loops become repeats, with copies where values meet."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from xdsl.ir import Block, SSAValue
+
+from woodstar.compiler.ir.control import If, Loop
+from woodstar.compiler.ir.core import Constant, Reshape, Weight, block_ops, yielded
+from woodstar.compiler.ir.op import Op
+from woodstar.compiler.ir.sizes import symbol_name
+from woodstar.compiler.ir.types import shape_of
+from woodstar.compiler.lowering.buffers import Buffers, plan_size
+from woodstar.compiler.lowering.dispatch import Lowered
+from woodstar.compiler.lowering.general import rows_of
+from woodstar.errors import WoodstarError
+from woodstar.runtime.plan import MAX_CALL_PARAMETERS, MAX_NESTING, Call, Operand, Repeat, Size, Stage
+
+Steps = Iterator[Call | Repeat]
+
+
+def as_stages(steps: Steps) -> tuple[Stage, ...]:
+    return tuple(step if isinstance(step, Repeat) else ((step,),) for step in steps)
+
+
+def _same_buffer(a: Operand, b: Operand) -> bool:
+    return (a.space, a.index) == (b.space, b.index)
+
+
+def copy(source: Operand, target: Operand) -> Steps:
+    """In the source's shape, since the target's symbols may not have their values yet."""
+    if not _same_buffer(source, target):
+        yield Call("copy", (source,), (replace(target, shape=source.shape),))
+
+
+class Blocks:
+    def __init__(self, buffers: Buffers, lower_op: Callable[[Op, Buffers], Lowered], advice: Callable[[Op], str]):
+        self._buffers, self._lower_op, self._advice = buffers, lower_op, advice
+        self._depth = 0
+
+    def steps(self, block: Block) -> Steps:
+        """All but the yield."""
+        for op in block_ops(block):
+            if isinstance(op, If):
+                yield from self._branches(op)
+            elif isinstance(op, Loop):
+                yield from self._loop(op)
+            elif not isinstance(op, Weight | Constant | Reshape):
+                lowered, advice = self._lower_op(op, self._buffers), self._advice(op)
+                for call in [lowered] if isinstance(lowered, Call) else lowered:
+                    yield replace(call, advice=advice) if advice and not call.advice else call
+            self._buffers.finish(op)
+
+    def _region(self, block: Block, ending: Callable[[], Steps]) -> tuple[Stage, ...]:
+        if self._depth == MAX_NESTING:
+            raise WoodstarError(f"Branches and loops may nest at most {MAX_NESTING} deep.")
+        self._depth += 1
+        stages = as_stages(self.steps(block)) + as_stages(ending())
+        self._depth -= 1
+        assert block.last_op is not None
+        self._buffers.finish(block.last_op)
+        return stages
+
+    def _bind(self, sizes: Mapping[str, Size]) -> Steps:
+        """All at once, as one symbol may take the old value of another."""
+
+        def calls(names: Sequence[str], values: Sequence[Size]) -> Steps:
+            for first in range(0, len(names), MAX_CALL_PARAMETERS):
+                part = slice(first, first + MAX_CALL_PARAMETERS)
+                yield Call("bind", (), (), tuple(values[part]), binds=tuple(names[part]))
+
+        values = list(sizes.values())
+        if len(sizes) > MAX_CALL_PARAMETERS:
+            spare = [self._buffers.new_symbol() for _ in sizes]
+            yield from calls(spare, values)
+            values = list(spare)
+        yield from calls(list(sizes), values)
+
+    def _branches(self, op: If) -> Steps:
+        view, holds, counter = self._buffers.view, self._buffers.new_symbol(), self._buffers.new_symbol()
+        results = list(map(view, op.results))
+
+        def branch(block: Block) -> tuple[Stage, ...]:
+            def ending() -> Steps:
+                for value, result in zip(yielded(block), results, strict=True):
+                    yield from copy(view(value), result)
+                assigned = op.assignments(op.results, yielded(block))
+                yield from self._bind({name: plan_size(size) for name, size in assigned.items()})
+
+            return self._region(block, ending)
+
+        yield Call("read_size", (view(op.operands[0]),), (), binds=(holds,))
+        yield Repeat(branch(op.blocks[0]), 1, counter, holds)
+        yield Repeat(branch(op.blocks[1]), ("-", 1, holds), counter)
+
+    def _loop(self, op: Loop) -> Steps:
+        buffers, view, carried = self._buffers, self._buffers.view, op.body.args
+        proceed, collected = buffers.new_symbol(), op.results[len(carried) :]
+        for argument, result in zip(carried, op.results, strict=False):
+            buffers.share(argument, result)
+        places, piles = list(map(view, carried)), [rows_of(buffers, result) for result in collected]
+        totals = [str(symbol_name(shape_of(result)[0])) for result in collected]
+
+        def carry(given: Sequence[SSAValue]) -> Steps:
+            condition, *values = given
+            yield Call("read_size", (view(condition),), (), binds=(proceed,))
+            sources = list(map(view, values))
+            for index, source in enumerate(sources):
+                # A carried value that moves to another's place must be saved before its own place is written.
+                if any(_same_buffer(source, place) for place in places[:index]):
+                    sources[index] = buffers.temporary(values[index])
+                    yield from copy(source, sources[index])
+            for source, place in zip(sources, places, strict=True):
+                yield from copy(source, place)
+            yield from self._bind({name: plan_size(size) for name, size in op.assignments(carried, values).items()})
+
+        def ending() -> Steps:
+            given = yielded(op.body)
+            for rows, pile, total in zip(given[1 + len(carried) :], piles, totals, strict=True):
+                yield Call("append", (rows_of(buffers, rows),), (pile,), (total,), binds=(total,))
+            yield from carry(given[: 1 + len(carried)])
+
+        yield from carry(op.operands)
+        yield from self._bind(dict.fromkeys(totals, 0))
+        yield Repeat(self._region(op.body, ending), plan_size(op.trips), op.binds[0], proceed)

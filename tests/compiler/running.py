@@ -1,0 +1,28 @@
+"""Compiles an entry as a ranking model's, and runs it on the executor."""
+
+import numpy as np
+
+from tests.runtime.harness import guarded
+from woodstar.compiler import compile_entries
+from woodstar.formats.extent import Extent
+from woodstar.runtime import _native
+from woodstar.runtime.plan_file import encode_plan
+
+
+def load(entry, weights=None, disabled=()):
+    """The plan's bytes and its weights. The entry is left as it was."""
+    compiled = compile_entries([entry.clone()], disabled_passes=disabled)
+    for each in compiled.entries:
+        each.verify()
+    bound = compiled.bind(weights or {})
+    mapped = [x.read().reshape(-1).view(np.uint8) if isinstance(x, Extent) else guarded(x) for x in bound]
+    return encode_plan(compiled.plan), mapped
+
+
+def at_guard_pages(arrays):
+    return [x.copy() if x.dtype == object else guarded(x).reshape(x.shape) for x in map(np.asarray, arrays)]
+
+
+def execute(entry, arrays, weights=None, disabled=(), level=None, threads=1):
+    program = _native.Program(*load(entry, weights, disabled), level)
+    return _native.Context(program, threads).call(entry.sym_name, at_guard_pages(arrays))
