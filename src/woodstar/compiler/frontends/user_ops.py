@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
+from woodstar.compiler.builder import Tensor
 from woodstar.compiler.frontends.problems import Unsupported
 
 UserOps: TypeAlias = Mapping[str, Callable[..., Any]]
@@ -20,4 +21,8 @@ def call_user_op(
         result = function(g, *inputs, **attributes)
     except Exception as error:
         raise Unsupported(f"your definition raised {type(error).__name__}: {error}") from error
-    return list(result) if isinstance(result, tuple | list) else [result]
+    results = list(result) if isinstance(result, tuple | list) else [result]
+    for each in results:
+        if not isinstance(each, Tensor):
+            raise Unsupported(f"your definition returned {each!r:.80}, which is not a tensor")
+    return results

@@ -23,9 +23,10 @@ from woodstar.compiler.frontends.onnx import (  # noqa: F401 (each adds its entr
 )
 from woodstar.compiler.frontends.onnx.graph import Frame, Walker, opsets_of
 from woodstar.compiler.frontends.onnx.table import DEFINED_BY_ONNX, OPS
-from woodstar.compiler.frontends.onnx.tensors import PAYLOADS, Tensors, dtype_of
+from woodstar.compiler.frontends.onnx.tensors import PAYLOADS, MissingData, Tensors, dtype_of
 from woodstar.compiler.frontends.problems import Problems, Unsupported
 from woodstar.compiler.frontends.user_ops import UserOps
+from woodstar.errors import WoodstarError
 from woodstar.formats.protobuf_wire import read_message
 from woodstar.formats.signature import DEFAULT_SIGNATURE, Signature, TensorSpec
 from woodstar.formats.source_file import damaged
@@ -38,6 +39,13 @@ def supported_ops() -> list[str]:
 
 
 def import_onnx(path: Path, ops: UserOps) -> Imported:
+    try:
+        return _import(path, ops)
+    except MissingData as error:
+        raise WoodstarError(str(error)) from None
+
+
+def _import(path: Path, ops: UserOps) -> Imported:
     model = read_message(path, ModelProto, payloads=PAYLOADS, kind="ONNX")
     graph = model.graph
     if not graph.output:

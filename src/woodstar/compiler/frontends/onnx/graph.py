@@ -275,9 +275,10 @@ def _lower(
         inputs.pop()
     try:
         signature.bind(g, *inputs, **attributes)
-    except TypeError as error:
-        raise Unsupported(f"its inputs and attributes do not fit the op: {error}") from None
-    result = lowering(g, *inputs, **attributes)
+        result = lowering(g, *inputs, **attributes)
+    except (TypeError, AttributeError, IndexError, ArithmeticError) as error:
+        # Entries trust the op's schema: the number and kinds of inputs, their ranks, and the attributes' types.
+        raise Unsupported(f"its inputs and attributes do not fit the op: {error}") from error
     return list(result) if isinstance(result, list | tuple) else [result]
 
 

@@ -29,6 +29,10 @@ _HALVES: dict[int, str] = {TensorProto.FLOAT16: "f16", TensorProto.BFLOAT16: "bf
 _PAYLOAD_TYPES = {"float_data": TensorProto.FLOAT, "double_data": TensorProto.DOUBLE}
 
 
+class MissingData(Exception):
+    """No node is at fault, so this ends the import instead of joining the list of what is unsupported."""
+
+
 def dtype_of(code: int) -> np.dtype[Any]:
     """The type that values are computed in."""
     if code not in _DTYPES:
@@ -81,7 +85,10 @@ class Tensors:
         extent = Extent(path, offset, helper.tensor_dtype_to_np_dtype(proto.data_type).name, tuple(proto.dims))
         if proto.data_type == TensorProto.STRING or min(proto.dims, default=0) < 0 or size not in (None, extent.nbytes):
             raise Unsupported(f"the bytes of the tensor {proto.name!r} do not fit its type and shape")
-        extent.require_within(path.stat().st_size)
+        try:
+            extent.require_within(path.stat().st_size)
+        except WoodstarError as error:
+            raise MissingData(error) from None
         self.files[path] = None
         return extent
 
@@ -93,9 +100,9 @@ class Tensors:
         homes = (Path(os.path.realpath(folder)), Path(os.path.realpath(self._path)).parent)
         leaves = Path(location).is_absolute() or ".." in Path(location).parts
         if leaves or not any(Path(os.path.realpath(path)).is_relative_to(home) for home in homes):
-            raise WoodstarError(f"its external data, {location!r}, is outside the model's folder")
+            raise MissingData(f"{self._path} has external data, {location!r:.200}, outside the model's folder.")
         if not path.is_file():
-            raise WoodstarError(f"its external data, {path}, is missing. Copy it along with the model")
+            raise MissingData(f"{path} is missing. It has the weights of {self._path.name}, so copy the two together.")
         offset, length = fields.get("offset") or "0", fields.get("length")
         if not offset.isdecimal() or not (length or "0").isdecimal():
             raise Unsupported(f"the tensor {proto.name!r} has no valid place in {location}")
