@@ -1,4 +1,4 @@
-"""Woodstar runs language models on a CPU.
+"""Woodstar runs language models and ranking models on a CPU.
 
 The names in `__all__` are the public API; every submodule is internal.
 """
@@ -10,16 +10,19 @@ from woodstar.errors import WoodstarError
 
 if TYPE_CHECKING:
     from woodstar.llm import LLM, Completion, Logprob, Piece, ToolCall, Usage
+    from woodstar.ranking import Program
     from woodstar.vocab import Vocab
 
-__all__ = ["LLM", "Completion", "Logprob", "Piece", "ToolCall", "Usage", "Vocab", "WoodstarError"]
+__all__ = ["LLM", "Completion", "Logprob", "Piece", "Program", "ToolCall", "Usage", "Vocab", "WoodstarError"]
+
+_HOMES = {"Program": "woodstar.ranking", "Vocab": "woodstar.vocab"}
 
 
 def __getattr__(name: str) -> Any:
     # Imported on first use, so that `woodstar --help` doesn't wait for NumPy.
     if name not in __all__:
         raise AttributeError(f"module 'woodstar' has no attribute {name!r}")
-    return getattr(import_module("woodstar.vocab" if name == "Vocab" else "woodstar.llm"), name)
+    return getattr(import_module(_HOMES.get(name, "woodstar.llm")), name)
 
 
 def __dir__() -> list[str]:

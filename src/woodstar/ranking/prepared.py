@@ -1,0 +1,105 @@
+"""A compiled model, and its form in the cache.
+
+That file is a header, a line of JSON, the plan, and then the weights that could not stay in the model's own files.
+It holds nothing of a table that is only gathered from, so reading it takes the same time for any size of table.
+"""
+
+import json
+import os
+import struct
+import zlib
+from dataclasses import asdict, dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any, BinaryIO, Self
+
+from woodstar.formats.blocks import Bytes
+from woodstar.formats.extent import Extent, map_whole
+from woodstar.formats.signature import Bag, Signature, TensorSpec
+from woodstar.store.fingerprints import file_identity
+
+ALIGNMENT = 64
+_HEADER = struct.Struct("<QI")  # the length and checksum of the JSON and the plan
+
+
+class Outdated(Exception):
+    """A file that the model refers to has changed."""
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """`weights` are in the plan's order. `files` has the identity of each file that the model refers to."""
+
+    plan: bytes
+    signatures: dict[str, Signature]
+    weights: list[Extent | Bytes]
+    files: dict[Path, list[int]]
+
+    def mapped_weights(self) -> list[Bytes]:
+        mapped = cache(map_whole)
+        return [each.bytes_in(mapped(each.path)) if isinstance(each, Extent) else each for each in self.weights]
+
+    def pieces(self, folder: Path) -> list[bytes | Bytes]:
+        """The file, in order. Paths are relative to `folder`, since a model may be reached by several routes."""
+        places: list[tuple[str | None, int, int]] = []
+        arrays: list[bytes | Bytes] = []
+        end = 0
+        for weight in self.weights:
+            if isinstance(weight, Extent):
+                places.append((os.path.relpath(weight.path, folder), weight.offset, weight.nbytes))
+            else:
+                places.append((None, end, weight.size))
+                arrays += weight, _padding(weight.size)
+                end += weight.size + len(arrays[-1])
+        fields = {
+            "signatures": [asdict(signature) for signature in self.signatures.values()],
+            "weights": places,
+            "files": {os.path.relpath(path, folder): identity for path, identity in self.files.items()},
+        }
+        body = json.dumps(fields, default=_encode_value).encode() + b"\n" + self.plan
+        return [_HEADER.pack(len(body), zlib.crc32(body)), body, _padding(_HEADER.size + len(body)), *arrays]
+
+    @classmethod
+    def read(cls, file: Bytes, folder: Path) -> Self:
+        """Damage is a ValueError."""
+        length, checksum = _HEADER.unpack(file[: _HEADER.size].tobytes().ljust(_HEADER.size, b"\xff"))
+        end = _HEADER.size + length
+        body = file[_HEADER.size : end].tobytes()
+        if not body or zlib.crc32(body) != checksum:
+            raise ValueError("wrong checksum")
+        line, plan = body.split(b"\n", 1)
+        fields = json.loads(line, object_hook=_decode_value)
+        files = {folder / name: identity for name, identity in fields["files"].items()}
+        if any(file_identity(path) != identity for path, identity in files.items()):
+            raise Outdated
+        arrays = file[end + -end % ALIGNMENT :]
+        weights: list[Extent | Bytes] = [
+            arrays[offset : offset + size] if name is None else Extent(folder / name, offset, "uint8", (size,))
+            for name, offset, size in fields["weights"]
+        ]
+        return cls(plan, {each["name"]: _signature(**each) for each in fields["signatures"]}, weights, files)
+
+
+def write_pieces(file: BinaryIO, pieces: list[bytes | Bytes]) -> None:
+    for piece in pieces:
+        file.write(piece if isinstance(piece, bytes) else piece.data)
+
+
+def _padding(size: int) -> bytes:
+    return bytes(-size % ALIGNMENT)
+
+
+def _encode_value(value: Any) -> Any:
+    """An input's default may be bytes, or NumPy's."""
+    return {"latin-1": value.decode("latin-1")} if isinstance(value, bytes) else value.tolist()
+
+
+def _decode_value(fields: dict[str, Any]) -> Any:
+    return fields["latin-1"].encode("latin-1") if isinstance(fields.get("latin-1"), str) else fields
+
+
+def _signature(name: str, inputs: list[Any], outputs: list[Any], bags: list[Any]) -> Signature:
+    def specs(listed: list[Any]) -> tuple[TensorSpec, ...]:
+        return tuple(TensorSpec(**fields | {"shape": tuple(fields["shape"])}) for fields in listed)
+
+    return Signature(name, specs(inputs), specs(outputs), tuple(Bag(**fields) for fields in bags))
