@@ -8,12 +8,12 @@ import typer
 from woodstar.cli import output
 
 # Each is a module of this package, with a Typer `app` that holds the command.
-COMMANDS = ("run", "chat", "serve", "inspect", "bench", "cache", "malloc")
+COMMANDS = ("run", "chat", "predict", "serve", "inspect", "compile", "bench", "cache", "malloc")
 
 
 def run_command(arguments: list[str]) -> None:
     app = typer.Typer(
-        help="Run dense and Mixture-of-Experts language models on a CPU.",
+        help="Run dense and Mixture-of-Experts language models, and ranking models, on a CPU.",
         no_args_is_help=True,
         add_completion=False,
         rich_markup_mode=None,

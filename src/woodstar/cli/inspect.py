@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option, Typer
 
 from woodstar.cli import output
-from woodstar.cli.options import Context, Json, KvType, Model, Quant
+from woodstar.cli.options import Context, Json, KvType, Model, OpsFiles, Quant
 from woodstar.errors import WoodstarError
 
 if TYPE_CHECKING:
@@ -31,12 +31,21 @@ def inspect(
     quant: Quant = "auto",
     context: Context = None,
     kv_type: KvType = "f16",
+    ops: OpsFiles = None,
     as_json: Json = False,
 ) -> None:
-    """Show a model's metadata, tensors and memory needs.
+    """Show a language model's metadata, tensors and memory needs, or a ranking model's signatures.
 
-    Only its headers are read.
+    Only a language model's headers are read. A ranking model is compiled.
     """
+    from woodstar.store import is_ranking_model
+
+    if is_ranking_model(model):
+        from woodstar.cli.signatures import show_signatures
+
+        show_signatures(model, ops or (), as_json)
+        return
+
     from woodstar.llm.inspection import inspect_model
 
     found = inspect_model(model, quant=quant, context=context, kv_type=kv_type)

@@ -31,6 +31,16 @@ Model = Annotated[
         help="A GGUF file, a Hugging Face folder, or a hub name: owner/name, owner/name@revision, owner/name:Q4_K_M.",
     ),
 ]
+RankingModel = Annotated[
+    str, Argument(metavar="MODEL", help="An ONNX file, a SavedModel folder, or a frozen GraphDef.")
+]
+OpsFiles = Annotated[
+    list[str] | None,
+    Option(metavar="FILE", help="A Python file that defines ops for a ranking model. May be repeated."),
+]
+Threads = Annotated[
+    int | None, Option("--threads", "-t", min=1, metavar="N", help="By default, one for each physical core.")
+]
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 System = Annotated[str | None, Option(metavar="TEXT", callback=require_text, help="The system message.")]
 Quant = Annotated[
@@ -45,9 +55,7 @@ KvType = Annotated[Literal["f16", "f32", "q8_0"], Option(case_sensitive=False, h
 
 @dataclass(frozen=True)
 class ModelOptions:
-    threads: Annotated[
-        int | None, Option("--threads", "-t", min=1, metavar="N", help="By default, one for each physical core.")
-    ] = None
+    threads: Threads = None
     quant: Quant = "auto"
     context: Context = None
     kv_type: KvType = "f16"

@@ -1,0 +1,1 @@
+"""Scoring a file of rows: reading it, laying its columns out as a model's inputs, writing and comparing the results."""

@@ -1,0 +1,136 @@
+"""NPZ: an array for each name. Nothing is unpickled.
+
+NumPy's string types drop trailing zero bytes. So a tensor of any bytes may also be two arrays: NAME.bytes has them
+all, and NAME.lengths, of the tensor's shape, says how many belong to each element.
+"""
+
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from math import prod
+from typing import Any, BinaryIO
+
+import numpy as np
+from numpy.lib import format as npy
+from numpy.typing import NDArray
+
+from woodstar.errors import WoodstarError
+from woodstar.formats.signature import TensorSpec
+from woodstar.ranking.batch.table import BadCell, Cells, Chunk, Table, even_cells
+from woodstar.ranking.batch.typed_values import fit_values
+
+BYTES, LENGTHS = ".bytes", ".lengths"
+
+
+class _Member:
+    """One array, read from its start onwards."""
+
+    def __init__(self, archive: zipfile.ZipFile, name: str) -> None:
+        self._file = archive.open(f"{name}.npy")
+        header = npy.read_array_header_1_0 if npy.read_magic(self._file) == (1, 0) else npy.read_array_header_2_0
+        self.shape, by_column, self.dtype = header(self._file)
+        if self.dtype.hasobject:
+            raise ValueError(f"{name} holds pickled objects; save strings with .astype(str)")
+        if prod(self.shape) * self.dtype.itemsize > archive.getinfo(f"{name}.npy").file_size:
+            raise ValueError(f"{name} is cut short")
+        self._rest = self._next(prod(self.shape)).reshape(self.shape[::-1]).T if by_column else None
+
+    def rows(self, count: int) -> NDArray[Any]:
+        if self._rest is None:
+            return self._next(count * prod(self.shape[1:])).reshape(count, *self.shape[1:])
+        rows, self._rest = self._rest[:count], self._rest[count:]
+        return rows
+
+    def _next(self, count: int) -> NDArray[Any]:
+        return np.frombuffer(self._file.read(count * self.dtype.itemsize), self.dtype, count)
+
+
+class NpzTable(Table):
+    def __init__(self, name: str, file: BinaryIO) -> None:
+        self.name = name
+        with self._reading():
+            self._archive = zipfile.ZipFile(file)
+        self._stored = [each.removesuffix(".npy") for each in self._archive.namelist() if each.endswith(".npy")]
+        self._joined = {each.removesuffix(BYTES) for each in self._stored if each.endswith(BYTES)}
+        self._joined &= {each.removesuffix(LENGTHS) for each in self._stored if each.endswith(LENGTHS)}
+        parts = {column + part for column in self._joined for part in (BYTES, LENGTHS)}
+        self.columns = [each for each in self._stored if each not in parts] + sorted(self._joined)
+        self._members: dict[str, _Member] = {}
+        self._found: dict[str, None] = {}
+        self._done = 0
+
+    @property
+    def done(self) -> int:
+        return self._done
+
+    def find(self, name: str) -> str | None:
+        """Only the arrays that were looked for before the first `read` are read."""
+        if (column := super().find(name)) is not None:
+            self._found[column] = None
+            self.total = max((self.total, *self.shape_of(column)[:1]))
+        return column
+
+    def shape_of(self, column: str) -> tuple[int, ...]:
+        return self._member(column + LENGTHS if column in self._joined else column).shape
+
+    def type_of(self, column: str) -> str:
+        return (
+            "string"
+            if column in self._joined or self._member(column).dtype.kind in "SU"
+            else self._member(column).dtype.name
+        )
+
+    def whole(self, column: str) -> NDArray[Any]:
+        shape = self.shape_of(column)
+        return self._rows(column, shape[0] if shape else 1).reshape(shape)
+
+    def read(self, count: int) -> Chunk:
+        for column in self._found:
+            if self.shape_of(column)[:1] != (self.total,):
+                raise WoodstarError(
+                    f"{self.name} can't be read by rows: {column!r} has the shape {list(self.shape_of(column))}, "
+                    f"and others have {self.total:,} rows."
+                )
+        count = min(count, self.total - self._done)
+        self._done += count
+        arrays = {column: self._rows(column, count) for column in self._found}
+        return ArrayChunk(self, range(self._done - count + 1, self._done + 1), arrays)
+
+    def _rows(self, column: str, count: int) -> NDArray[Any]:
+        with self._reading():
+            if column not in self._joined:
+                return self._member(column).rows(count)
+            lengths = self._member(column + LENGTHS).rows(count)
+            if lengths.dtype.kind not in "iu" or (lengths < 0).any():
+                raise ValueError(f"{column}{LENGTHS} does not hold lengths")
+            data = self._member(column + BYTES).rows(int(lengths.sum())).tobytes()
+        strings = np.empty(lengths.size, object)
+        strings[:] = [data[end - length : end] for end, length in zip(lengths.cumsum(), lengths.flat, strict=True)]
+        return strings.reshape(lengths.shape)
+
+    def _member(self, name: str) -> _Member:
+        if name not in self._members:
+            with self._reading():
+                self._members[name] = _Member(self._archive, name)
+        return self._members[name]
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            yield
+        except (zipfile.BadZipFile, zlib.error, ValueError, EOFError, RuntimeError) as error:
+            raise WoodstarError(f"{self.name} can't be read as NPZ: {error}.") from None
+
+
+class ArrayChunk(Chunk):
+    def __init__(self, table: Table, numbers: range, arrays: dict[str, NDArray[Any]]) -> None:
+        super().__init__(table, numbers)
+        self.arrays = arrays
+
+    def _cells(self, column: str, spec: TensorSpec) -> Cells:
+        cells = even_cells(self.arrays[column])
+        try:
+            return Cells(fit_values(cells.values, spec), cells.counts)
+        except BadCell as error:
+            raise BadCell(cells.row_of(error.row), error.problem) from None

@@ -1,0 +1,192 @@
+"""Runs a model over a file of rows, a chunk at a time."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from woodstar.errors import WoodstarError
+from woodstar.formats.signature import Signature, TensorSpec
+from woodstar.progress import Bar
+from woodstar.ranking.batch.bags import find_bags
+from woodstar.ranking.batch.comparing import Comparison, Report
+from woodstar.ranking.batch.files import open_table
+from woodstar.ranking.batch.layout import Field, Layout
+from woodstar.ranking.batch.npz_table import NpzTable
+from woodstar.ranking.batch.table import Cells, Chunk, Indices, Table, TextOptions, even_cells
+from woodstar.ranking.batch.writers import NpzWriter, Writer, open_writer
+from woodstar.ranking.program import Program, choose_outputs, choose_signature
+from woodstar.ranking.requests import show_names
+
+BATCH_ROWS = 256
+CHUNK_ROWS = 4096  # read at a time, so that rows of one length find each other
+
+Arrays = Mapping[str, NDArray[Any]]
+
+
+@dataclass(frozen=True)
+class Job:
+    """The options of `woodstar predict`."""
+
+    input: str
+    output: str | None = None
+    expect: str | None = None
+    tolerance: float = 1e-5
+    signature: str | None = None
+    outputs: Sequence[str] = ()
+    keep: Sequence[str] = ()
+    columns: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    bags: Sequence[str] = ()
+    batch_size: int | None = None
+    text: TextOptions = field(default_factory=TextOptions)
+
+
+def score(program: Program, job: Job, fallback: Callable[[Sequence[TensorSpec]], Writer]) -> Report | None:
+    """The results go to `fallback` if the job neither saves nor compares them."""
+    signature = choose_signature(program.signatures, job.signature)
+    by_name = {spec.name: spec for spec in signature.outputs}
+    outputs = [by_name[name] for name in choose_outputs(signature, job.outputs or by_name)]
+    for source in (job.input, job.expect):
+        if job.output and source and Path(job.output).resolve() == Path(source).resolve():
+            raise WoodstarError(f"{job.output} is also read from. Write the results to another file.")
+    with ExitStack() as stack:
+        table = stack.enter_context(open_table(job.input, _likely_columns(signature, job), job.text))
+        kept = _kept_fields(table, job.keep, outputs)
+        specs = [*(each.spec for each in kept), *outputs]
+        writer = stack.enter_context(open_writer(job.output, specs)) if job.output else None
+        comparison = None
+        if job.expect:
+            wanted = [name for spec in outputs for name in (spec.name, f"{spec.name}[0]")]
+            saved = stack.enter_context(open_table(job.expect, wanted, replace(job.text, spaces="keep")))
+            comparison = Comparison(saved, outputs, job.tolerance)
+        elif writer is None:
+            writer = fallback(specs)
+
+        scorer = _Scorer(program, signature, [spec.name for spec in outputs], job)
+        if isinstance(table, NpzTable) and job.batch_size is None and not _is_many_rows(table, signature, outputs):
+            scorer.run_whole(table, kept, writer, comparison)
+        else:
+            for chunk, results in scorer.run_rows(table):
+                if writer:
+                    writer.write({each.spec.name: each.read(chunk) for each in kept} | results)
+                if comparison:
+                    comparison.add(results, chunk.place)
+        if writer and not job.output:
+            writer.finish()
+        return comparison.finish() if comparison else None
+
+
+def _is_many_rows(table: NpzTable, signature: Signature, outputs: Sequence[TensorSpec]) -> bool:
+    """Whether the arrays are too long for one request, and the signature shows that their first axis is the rows."""
+    sizes = {spec.shape[0] if spec.shape else 0 for spec in (*signature.inputs, *outputs)}
+    if len(sizes) > 1 or isinstance(sizes.pop(), int) or find_bags(signature, ()):
+        return False
+    columns = [table.find(spec.name) for spec in signature.inputs]
+    return table.total > CHUNK_ROWS and all(table.shape_of(each)[:1] == (table.total,) for each in columns if each)
+
+
+def _likely_columns(signature: Signature, job: Job) -> list[str]:
+    names = [spec.name for spec in signature.inputs] + [bag.name for bag in find_bags(signature, job.bags)]
+    return [*names, *(f"{name}[0]" for name in names), *(each for given in job.columns.values() for each in given)]
+
+
+def _kept_fields(table: Table, names: Sequence[str], outputs: Sequence[TensorSpec]) -> list[Field]:
+    fields = []
+    for name in dict.fromkeys(names):
+        column = table.find(name)
+        if column is None:
+            raise WoodstarError(f"{table.name} has no column {name!r} to keep. It has {show_names(table.columns)}.")
+        if any(spec.name == name for spec in outputs):
+            raise WoodstarError(f"The column {name!r} can't be kept, since an output has the same name.")
+        fields.append(Field(TensorSpec(name, table.type_of(column), (None,)), (column,)))
+    return fields
+
+
+@dataclass(frozen=True)
+class _Scorer:
+    program: Program
+    signature: Signature
+    outputs: Sequence[str]
+    job: Job
+
+    def run_whole(
+        self, table: NpzTable, kept: Sequence[Field], writer: Writer | None, comparison: Comparison | None
+    ) -> None:
+        """The arrays are the inputs as they are, so the results need not have rows."""
+        if self.job.bags or self.job.columns:
+            raise WoodstarError(
+                f"{table.name} holds a request's tensors as they are. --bag and --columns do not apply."
+            )
+        columns = {spec.name: table.find(spec.name) for spec in self.signature.inputs}
+        arrays = {
+            column: table.whole(column) for column in {*columns.values(), *(each.columns[0] for each in kept)} if column
+        }
+        try:
+            results = self._run({name: arrays[column] for name, column in columns.items() if column})
+        except WoodstarError as error:
+            raise WoodstarError(f"{table.name}: {error}") from None
+        copies = {each.spec.name: arrays[each.columns[0]] for each in kept}
+        results = {name: x.astype(object) if x.dtype.kind in "SU" else x for name, x in copies.items()} | results
+        if isinstance(writer, NpzWriter):
+            for name, array in results.items():
+                writer.append(name, array)
+            writer = None
+        if writer or comparison:
+            by_row = _by_row(results, len(np.atleast_1d(results[self.outputs[0]])))
+            if writer:
+                writer.write(by_row)
+            if comparison:
+                comparison.add(by_row, lambda row: f"row {row + 1}")
+
+    def run_rows(self, table: Table) -> Iterator[tuple[Chunk, dict[str, Cells]]]:
+        bags = find_bags(self.signature, self.job.bags)
+        if bags and isinstance(table, NpzTable):
+            raise WoodstarError(
+                f"{table.name} can't be cut into batches, since {bags[0].name!r} has a list for each row."
+            )
+        layout = Layout(table, self.signature, bags, self.job.columns)
+        most = layout.most_rows() or self.job.batch_size or BATCH_ROWS
+        with Bar("Scoring", table.total, unit=table.progress_unit) as bar:
+            done = 0
+            while len(chunk := table.read(-(-CHUNK_ROWS // most) * most)):
+                cells = layout.read(chunk)
+                batches = list(layout.batches(cells, len(chunk), most))
+                parts = [self._run_batch(layout, cells, rows, chunk) for rows in batches]
+                order = np.argsort(np.concatenate(batches))
+                yield chunk, {name: _joined([part[name] for part in parts]).take(order) for name in self.outputs}
+                bar.advance(table.done - done)
+                done = table.done
+
+    def _run_batch(self, layout: Layout, cells: Mapping[str, Cells], rows: Indices, chunk: Chunk) -> dict[str, Cells]:
+        try:
+            results = self._run(layout.request(cells, rows))
+        except WoodstarError as error:
+            if len(rows) > 1 and layout.most_rows() is None:
+                for half in np.array_split(rows, 2):  # to find the row at fault
+                    self._run_batch(layout, cells, half, chunk)
+            place = chunk.place(rows[0]) + (f" and the {len(rows) - 1:,} of its batch" if len(rows) > 1 else "")
+            raise WoodstarError(f"{chunk.table.name}, {place}: {error}") from None
+        return _by_row(results, len(rows))
+
+    def _run(self, inputs: Arrays) -> dict[str, NDArray[Any]]:
+        return self.program.run(inputs, signature=self.signature.name, outputs=self.outputs)
+
+
+def _by_row(results: Arrays, rows: int) -> dict[str, Cells]:
+    cells = {}
+    for name, array in results.items():
+        if np.atleast_1d(array).shape[0] != rows:
+            raise WoodstarError(
+                f"{name!r} has the shape {list(array.shape)} for {rows:,} rows, so it has no value for each row. "
+                "Choose the outputs with --outputs, or use NPZ files for both the input and the output."
+            )
+        cells[name] = even_cells(np.atleast_1d(array))
+    return cells
+
+
+def _joined(parts: Sequence[Cells]) -> Cells:
+    return Cells(np.concatenate([part.values for part in parts]), np.concatenate([part.counts for part in parts]))
