@@ -52,8 +52,10 @@ def test_help_imports_no_engine():
     assert re.findall(r"^  ([a-z]+) ", out, re.MULTILINE) == [
         "run",
         "chat",
+        "predict",
         "serve",
         "inspect",
+        "compile",
         "bench",
         "cache",
         "malloc",
