@@ -12,7 +12,10 @@
     X(copy) X(append) X(slice) X(transpose) X(broadcast) X(concat) \
     X(reduce) X(scan) X(scatter) X(segment) X(matmul) \
     X(find_extreme) X(argsort) X(search) X(unique) \
-    X(take) X(nonzero) X(fill_empty_rows) X(partition) X(stitch)
+    X(take) X(nonzero) X(fill_empty_rows) X(partition) X(stitch) \
+    X(hash) X(index_keys) X(find_keys) X(read_strings) X(format_numbers) X(parse_numbers) \
+    X(string_length) X(substring) X(strip) X(translate) X(split_strings) X(join_strings) \
+    X(find_features) X(sparse_feature) X(dense_feature) X(cross)
 // clang-format on
 
 #define WS_DECLARE_KERNEL(name) ws_kernel ws_##name##_kernel;

@@ -28,6 +28,7 @@ MAX_CROSSED_BAGS = 15
 
 # By field number: a Feature's element, what messages call it, and the wire type of one value that is not packed.
 _LISTS = {1: ("string", "bytes", DELIMITED), 2: ("f32", "floats", FIXED32), 3: ("i64", "integers", VARINT)}
+LIST_FIELDS = {element: number for number, (element, _, _) in _LISTS.items()}
 
 
 def _parts(message: bytes, number: int) -> Iterator[bytes]:

@@ -7,6 +7,7 @@ from xdsl.ir import SSAValue
 
 from woodstar.compiler.ir.core import Entry, entries
 from woodstar.compiler.ir.types import tensor_type
+from woodstar.compiler.lowering import strings as _strings  # noqa: F401 (it registers its ops)
 from woodstar.compiler.lowering.blame import Blame
 from woodstar.compiler.lowering.blocks import Blocks, as_stages, copy
 from woodstar.compiler.lowering.buffers import Buffers, Tables, plan_shape
