@@ -3,6 +3,7 @@
 A partitioned variable's entry lists its slices, and each slice has an entry of its own, under an encoded key.
 """
 
+from dataclasses import replace
 from math import prod
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -79,11 +80,11 @@ def adjoin(pieces: list[Piece]) -> list[Piece]:
         return pieces
     rows, offset = 0, first.offset
     for piece in pieces:
-        expected = Extent(first.path, offset, first.dtype, (piece.values.shape[0], *first.shape[1:]))
+        expected = replace(first, offset=offset, shape=(piece.values.shape[0], *first.shape[1:]))
         if not isinstance(piece.values, Extent) or piece != ((start[0] + rows, *start[1:]), expected):
             return pieces
         rows, offset = rows + expected.shape[0], offset + expected.nbytes
-    return [Piece(start, Extent(first.path, first.offset, first.dtype, (rows, *first.shape[1:])))]
+    return [Piece(start, replace(first, shape=(rows, *first.shape[1:])))]
 
 
 def _strings(data: bytes, count: int) -> list[bytes]:

@@ -32,7 +32,17 @@ _LISTS = {
 }
 
 
+class HalfExtent(Extent):
+    """Values of float16, or under the dtype uint16, of bfloat16."""
+
+    @property
+    def element(self) -> str:
+        return "f16" if self.dtype == "float16" else "bf16"
+
+
 def as_array(stored: Stored) -> NDArray[Any]:
+    if isinstance(stored, HalfExtent):
+        return _widened(stored.read(), "float16" if stored.element == "f16" else "bfloat16")
     return stored.read() if isinstance(stored, Extent) else stored
 
 
@@ -50,8 +60,10 @@ def static_shape(path: Path, shape: Any) -> tuple[int, ...]:
 
 def stored_at(file: SourceFile, offset: int, size: int, dtype: str, shape: tuple[int, ...]) -> Stored:
     file.require_size(offset + size)
-    extent = Extent(file.path, offset, _raw_type(file.path, dtype, size, shape).name, shape)
-    return _widened(extent.read(), dtype) if dtype in HALF_TYPES else extent
+    held = _raw_type(file.path, dtype, size, shape).name
+    return (HalfExtent if dtype in HALF_TYPES else Extent)(
+        file.path, offset, dtype if dtype == "float16" else held, shape
+    )
 
 
 def read_tensor(path: Path, tensor: Any) -> Stored:

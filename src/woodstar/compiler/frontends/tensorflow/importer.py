@@ -8,7 +8,7 @@ import numpy as np
 from woodstar.compiler.builder import EntryBuilder, Tensor
 from woodstar.compiler.frontends.problems import Problems, Unsupported
 from woodstar.compiler.frontends.tensorflow import regions
-from woodstar.compiler.frontends.tensorflow.graph import Edge, Node, Region, postorder, source
+from woodstar.compiler.frontends.tensorflow.graph import BrokenGraph, Edge, Node, Region, postorder, source
 from woodstar.compiler.frontends.tensorflow.model import Model
 from woodstar.compiler.frontends.tensorflow.pruning import Needs
 from woodstar.compiler.frontends.tensorflow.registry import ENTRIES, attribute_value, dtype_named
@@ -22,6 +22,11 @@ from woodstar.formats.tensorflow_tensors import HALF_TYPES, Stored, as_array, re
 
 # The ops that need more than their inputs and attributes.
 SPECIAL = frozenset({"Const", "Placeholder", "Assert", "If", "Case", "While", *VARIABLES, *TABLES})
+# These change no value, so a table of half precision can go through them as float32 on its way to a Cast.
+_MOVING = frozenset(
+    {"Gather", "GatherV2", "GatherNd", "Slice", "StridedSlice", "ConcatV2", "Pack", "Unpack", "Transpose", "Reshape"}
+    | {"ExpandDims", "Squeeze", "Shape", "DynamicStitch", "ParallelDynamicStitch"}
+)
 _MADE_HERE = ("Input", "Asset", "Restored", "Parameter")
 
 
@@ -61,7 +66,9 @@ class Importer:
                 del self._results[node]
 
     def value(self, edge: Edge) -> Any:
-        results = self._results.get(edge.node)
+        if edge.node not in self._results:
+            raise BrokenGraph(f"the node {edge.node.name!r:.120} is read from outside its branch or loop")
+        results = self._results[edge.node]
         if results is None:
             raise Skipped
         if isinstance(results, dict):
@@ -142,7 +149,8 @@ class Importer:
         if node.op in self._user_ops:
             return self._call_user_op(g, node, inputs)
         if entry := ENTRIES.get(node.op):
-            if (element := node.attributes.get("T")) and type_name(element.type) in HALF_TYPES:
+            element = node.attributes.get("T")
+            if element and type_name(element.type) in HALF_TYPES and node.op not in _MOVING:
                 dtype_named(type_name(element.type))
             results = entry.function(g, *inputs, **self.attributes(node, entry.attributes))
             return results if isinstance(results, dict) else _listed(results)

@@ -1,14 +1,14 @@
 """Finds what a signature must run: whatever its outputs need, and the assertions that control edges lead to."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from woodstar.compiler.frontends.tensorflow.graph import BrokenGraph, Edge, Node, Region, postorder, source
 
 # Ops that change the variable or table that is their first input.
-_WRITES = (
-    *("Assign", "ResourceScatter", "ResourceApply", "ResourceStridedSliceAssign", "ScatterAdd", "ScatterSub"),
-    *("ScatterUpdate", "CountUpTo", "ResourceCountUpTo", "LookupTableInsert", "LookupTableRemove"),
+_WRITES = re.compile(
+    r"(Resource)?(Assign|Scatter(?!Nd$)|(Sparse)?Apply|StridedSliceAssign|CountUpTo)|LookupTable(Insert|Remove)"
 )
 # Stands for a node's effects, where none of its results is needed.
 _NO_RESULT = -1
@@ -75,7 +75,7 @@ class Needs:
                 node.inputs, node.payload = node.inputs[:1], node.inputs[1:]
             if node.depth == region.depth and (node.op == "Assert" or any(inner.checks for inner in node.regions)):
                 region.checks.append(node)
-            elif node.op.startswith(_WRITES) and node.inputs:
+            elif _WRITES.match(node.op) and node.inputs:
                 self.writes.append(node)
         return outer
 

@@ -124,7 +124,13 @@ def _read_vocabulary(
                 raise Unsupported(f"line {number} of {path} has no {dtype} in column {max(index, 0) + 1}") from None
         return np.array(cells, dtype)
 
-    return column(key_index, key_type), column(value_index, value_type)
+    keys, values = column(key_index, key_type), column(value_index, value_type)
+    first: dict[Any, Any] = {}
+    for key, value in zip(keys.tolist(), values.tolist(), strict=True):
+        if first.setdefault(key, value) != value:
+            name = key.decode(errors="replace") if isinstance(key, bytes) else key
+            raise Unsupported(f"{path} gives the key {name!r:.80} two values")
+    return keys, values
 
 
 @op("LookupTableFind", "LookupTableFindV2")

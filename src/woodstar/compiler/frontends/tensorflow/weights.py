@@ -12,7 +12,7 @@ from woodstar.formats.extent import Extent
 from woodstar.formats.protobuf_wire import LARGE_BYTES
 from woodstar.formats.source_file import damaged
 from woodstar.formats.tensor_bundle import Bundle, Piece, adjoin
-from woodstar.formats.tensorflow_tensors import Stored, as_array
+from woodstar.formats.tensorflow_tensors import HalfExtent, Stored, as_array
 
 # Integers may be sizes or permutations, which must be known when compiling.
 _LARGE_INTEGER_BYTES = 1 << 14
@@ -25,11 +25,11 @@ class Weights:
         self.stored: dict[str, Extent | NDArray[Any]] = {}
 
     def tensor(self, g: EntryBuilder, name: str, values: Stored) -> Tensor:
-        dtype = np.dtype(values.dtype)
+        dtype = np.dtype(np.float32 if isinstance(values, HalfExtent) else values.dtype)
         if dtype.kind == "O" or values.nbytes <= (LARGE_BYTES if dtype.kind == "f" else _LARGE_INTEGER_BYTES):
             return g.constant(np.array(as_array(values)))
         self.stored[name] = values
-        return g.weight(name, dtype, values.shape)
+        return g.weight(name, values.element if isinstance(values, HalfExtent) else dtype, values.shape)
 
     def variable(self, g: EntryBuilder, bundle: Bundle, name: bytes, part: bytes) -> Tensor:
         """`part` is empty for the whole variable, or its shape and then a slice, as in `500 16 0,250:-`."""

@@ -11,6 +11,24 @@ from woodstar.compiler.frontends.tensorflow.registry import DType, Outputs, defi
 define({"Softmax": lambda g, x: g.softmax(x), "LogSoftmax": lambda g, x: g.log_softmax(x)})
 
 
+def _cross_entropy(g: Builder, logits: Tensor, labels: Tensor) -> Outputs:
+    return {"loss": -g.sum(labels * g.log_softmax(logits), -1), "backprop": g.softmax(logits) - labels}
+
+
+def _sparse_cross_entropy(g: Builder, logits: Tensor, labels: Tensor) -> Outputs:
+    loss = -g.take(g.log_softmax(logits), labels, 1, batch_dims=1)
+    return {"loss": loss, "backprop": g.softmax(logits) - g.cast(g.one_hot(labels, logits.shape[1]), logits.dtype)}
+
+
+def _cross_product(g: Builder, a: Tensor, b: Tensor) -> Tensor:
+    g.same_size(a.shape[-1], 3)
+    return a[..., [1, 2, 0]] * b[..., [2, 0, 1]] - a[..., [2, 0, 1]] * b[..., [1, 2, 0]]
+
+
+define({"SoftmaxCrossEntropyWithLogits": _cross_entropy, "SparseSoftmaxCrossEntropyWithLogits": _sparse_cross_entropy})
+define({"Cross": _cross_product})
+
+
 def _product(g: Builder, a: Tensor, b: Tensor, flip_a: bool, flip_b: bool) -> Tensor:
     return g.matmul(g.moveaxis(a, -1, -2) if flip_a else a, g.moveaxis(b, -1, -2) if flip_b else b)
 
@@ -69,6 +87,14 @@ def _batch_norm(
     return {"y": (x - mean) * factor + _by_channel(g, offset, x, data_format)}
 
 
+@op("LRN")
+def _local_norm(
+    g: Builder, x: Tensor, *, depth_radius: int = 5, bias: float = 1, alpha: float = 1, beta: float = 0.5
+) -> Tensor:
+    squares = g.pad(g.square(x), [(0, 0)] * 3 + [(depth_radius, depth_radius)])
+    return x / (bias + alpha * g.sum(g.windows(squares, 3, 2 * depth_radius + 1), -1)) ** beta
+
+
 def _patches(
     g: Builder,
     x: Tensor,
@@ -97,7 +123,7 @@ def _require_channels_last(data_format: bytes, window: Sequence[int] = (1,)) -> 
         raise Unsupported("only windows over the height and width of NHWC are supported")
 
 
-def _convolution(equation: str) -> Callable[..., Tensor]:
+def _convolution(depthwise: bool) -> Callable[..., Tensor]:
     def convolve(
         g: Builder,
         x: Tensor,
@@ -111,13 +137,28 @@ def _convolution(equation: str) -> Callable[..., Tensor]:
     ) -> Tensor:
         _require_channels_last(data_format)
         patches = _patches(g, x, [1, *kernel.shape[:2], 1], strides, padding, explicit_paddings, dilations)
-        y = g.einsum(equation, patches, kernel)
-        return y if y.ndim == 4 else g.reshape(y, [*y.shape[:3], y.shape[3] * y.shape[4]])
+        groups = x.shape[3] if depthwise else x.shape[3] // kernel.shape[2]
+        if groups == 1:
+            return g.einsum("nhiwjc,ijco->nhwo", patches, kernel)
+        if depthwise:
+            y = g.einsum("nhiwjg,ijgo->nhwgo", patches, kernel)
+        else:
+            patches = g.reshape(patches, [*patches.shape[:5], groups, kernel.shape[2]])
+            y = g.einsum("nhiwjgc,ijcgo->nhwgo", patches, g.reshape(kernel, [*kernel.shape[:3], groups, -1]))
+        return g.reshape(y, [*y.shape[:3], y.shape[3] * y.shape[4]])
 
     return convolve
 
 
-define({"Conv2D": _convolution("nhiwjc,ijco->nhwo"), "DepthwiseConv2dNative": _convolution("nhiwjc,ijcm->nhwcm")})
+define({"Conv2D": _convolution(depthwise=False), "DepthwiseConv2dNative": _convolution(depthwise=True)})
+
+
+@op("ExtractImagePatches")
+def _extract_patches(
+    g: Builder, x: Tensor, *, ksizes: list[int], strides: list[int], rates: list[int], padding: bytes
+) -> Tensor:
+    patches = g.moveaxis(_patches(g, x, ksizes, strides, padding, dilations=rates), 2, 3)
+    return g.reshape(patches, [*patches.shape[:3], ksizes[1] * ksizes[2] * x.shape[3]])
 
 
 @op("MaxPool")

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from woodstar.compiler.builder import Builder, Size, Tensor
-from woodstar.compiler.frontends.tensorflow.registry import INT64, DType, define, known_axes, known_axis, op
+from woodstar.compiler.frontends.tensorflow.registry import INT32, INT64, DType, define, known_axes, known_axis, op
 
 
 def _reduction(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
@@ -27,6 +27,13 @@ def _position(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
         return g.cast(function(g, x, known_axis(axis)), output_type)
 
     return position
+
+
+def _cumulative_logsumexp(g: Builder, x: Tensor, axis: int, exclusive: bool, reverse: bool) -> Tensor:
+    x = g.moveaxis(x, axis, -1)
+    places = g.arange(x.shape[-1])
+    behind = places - places[:, None] if reverse else places[:, None] - places
+    return g.moveaxis(g.logsumexp(g.where(behind >= int(exclusive), x[..., None, :], -np.inf), -1), -1, axis)
 
 
 def _norm(g: Builder, x: Tensor, axes: list[int], keep: bool) -> Tensor:
@@ -51,6 +58,7 @@ define(
 )
 define({name: _scan(getattr(Builder, name.lower())) for name in ("Cumsum", "Cumprod")})
 define({name: _position(getattr(Builder, name.lower())) for name in ("ArgMax", "ArgMin")})
+define({"CumulativeLogsumexp": _scan(_cumulative_logsumexp)})
 define({"EuclideanNorm": _reduction(_norm), "L2Loss": lambda g, x: g.sum(g.square(x)) / 2})
 define({f"Segment{kind}": _sorted_segments(kind.lower()) for kind in ("Sum", "Mean", "Prod", "Min", "Max")})
 for kind in "Sum", "Prod", "Min", "Max":
@@ -83,3 +91,13 @@ def _dense_bincount(g: Builder, x: Tensor, size: Tensor, weights: Tensor, *, bin
     if x.ndim < 2:
         return count_in_bins(g, g.reshape(x, [-1]), None, 1, size, weights, binary_output)
     return count_in_bins(g, x, g.arange(x.shape[0])[:, None], x.shape[0], size, weights, binary_output)
+
+
+@op("HistogramFixedWidth")
+def _histogram(g: Builder, x: Tensor, limits: Tensor, bins: Tensor, *, dtype: DType = INT32) -> Tensor:
+    """A value beyond the limits counts in the nearest bin."""
+    g.check(limits[0] < limits[1], "A histogram's range is empty.")
+    g.check(~g.isnan(x), "A histogram has no bin for NaN.")
+    step = g.cast(limits[1] - limits[0], np.float64) / bins
+    places = g.minimum(g.cast(g.maximum(x, limits[0]) - limits[0], np.float64) / step, bins - 1)
+    return g.segment(g.full(x.shape, 1, dtype), g.cast(places, np.int64), bins)

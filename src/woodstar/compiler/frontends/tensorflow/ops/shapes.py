@@ -1,6 +1,7 @@
 """Ops that read shapes, fill tensors or move elements about in a fixed way."""
 
 from collections.abc import Sequence
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from woodstar.compiler.builder import STRING, Builder, Size, Tensor
 from woodstar.compiler.frontends.problems import Unsupported
 from woodstar.compiler.frontends.tensorflow.registry import (
+    ENTRIES,
     INT32,
     Declared,
     DType,
@@ -17,6 +19,11 @@ from woodstar.compiler.frontends.tensorflow.registry import (
     known_axis,
     op,
 )
+
+
+def size_or(g: Builder, size: Size, otherwise: Size) -> Size:
+    """For a size that may be -1, perhaps only at run time."""
+    return g.size(g.where(g.equal(size, -1), otherwise, size))
 
 
 def _pairs(g: Builder, amounts: Tensor) -> list[tuple[Size, Size]]:
@@ -29,7 +36,8 @@ define(
         "Rank": lambda g, x: g.constant(x.ndim, np.int32),
         "Reshape": lambda g, x, shape: g.reshape(x, shape if shape.ndim else [shape]),
         "ExpandDims": lambda g, x, axis: g.expand_dims(x, known_axis(axis)),
-        "Transpose": lambda g, x, order: g.transpose(x, known_axes(order)),
+        "Transpose ConjugateTranspose": lambda g, x, order: g.transpose(x, known_axes(order)),
+        "Reverse": lambda g, x, flipped: g.flip(x, np.flatnonzero(known(flipped, "axes")).tolist()),
         "InvertPermutation": lambda g, x: g.cast(g.argsort(x), x.dtype),
         "ConcatV2": lambda g, *inputs: g.concat(inputs[:-1], known_axis(inputs[-1])),
         "Concat": lambda g, axis, *inputs: g.concat(inputs, known_axis(axis)),
@@ -101,7 +109,7 @@ def _split_by_sizes(g: Builder, x: Tensor, lengths: Tensor, axis: Tensor) -> lis
 @op("Slice")
 def _slice(g: Builder, x: Tensor, begin: Tensor, size: Tensor) -> Tensor:
     for axis, (whole, start, length) in enumerate(zip(x.shape, g.sizes(begin), g.sizes(size), strict=True)):
-        x = g.narrow(x, axis, start, whole - start if length == -1 else length)
+        x = g.narrow(x, axis, start, size_or(g, length, whole - start))
     return x
 
 
@@ -132,6 +140,15 @@ def _strided_slice(
             start = None if begin_mask >> i & 1 else g.size(begin[i])
             subscript.append(slice(start, None if end_mask >> i & 1 else g.size(end[i]), step))
     return x[tuple(subscript)]
+
+
+def _update_slice(g: Builder, x: Tensor, *inputs: Tensor, **masks: int) -> Tensor:
+    *subscript, value = inputs
+    places = _strided_slice(g, g.reshape(g.arange(x.size), x.shape), *subscript, **masks)
+    return g.reshape(g.scatter_nd(g.reshape(x, [x.size]), places[..., None], value), x.shape)
+
+
+ENTRIES["TensorStridedSliceUpdate"] = ENTRIES["StridedSlice"]._replace(function=_update_slice)
 
 
 @op("ReverseV2")
@@ -198,3 +215,14 @@ def _set_diagonal(g: Builder, x: Tensor, diagonal: Tensor, *settings: Tensor) ->
     rows, columns = x.shape[-2:]
     by_row = g.pad(diagonal, [(0, 0)] * (diagonal.ndim - 1) + [(0, rows - diagonal.shape[-1])])
     return g.where(g.equal(_offsets(g, rows, columns), 0), g.ensure_shape(by_row, x.shape[:-1])[..., None], x)
+
+
+@op("Diag")
+def _outer_diagonal(g: Builder, x: Tensor) -> Tensor:
+    return g.reshape(_diagonal_matrix(g, g.reshape(x, [x.size])), x.shape * 2)
+
+
+@op("DiagPart")
+def _outer_diagonal_part(g: Builder, x: Tensor) -> Tensor:
+    half = x.shape[: x.ndim // 2]
+    return g.reshape(_diagonal(g, g.reshape(g.ensure_shape(x, half * 2), [prod(half)] * 2)), half)

@@ -1,13 +1,14 @@
 """Sparse tensors. One is its `indices` [n, rank], its `values` [n] and its dense `shape` [rank]."""
 
 from collections.abc import Callable, Sequence
+from itertools import pairwise
 from math import prod
 
 import numpy as np
 
 from woodstar.compiler.builder import Builder, Size, Tensor
 from woodstar.compiler.frontends.tensorflow.ops.reductions import count_in_bins
-from woodstar.compiler.frontends.tensorflow.registry import Outputs, define, known_axes, op, runs
+from woodstar.compiler.frontends.tensorflow.registry import Outputs, define, known_axes, known_axis, op, runs
 
 
 def shape_tensor(g: Builder, sizes: Sequence[Size]) -> Tensor:
@@ -88,6 +89,18 @@ def _slice(g: Builder, indices: Tensor, values: Tensor, shape: Tensor, start: Te
         "output_values": g.compress(values, inside),
         "output_shape": g.maximum(g.minimum(shape - start, size), 0),
     }
+
+
+@op("SparseSplit")
+def _split(g: Builder, axis: Tensor, indices: Tensor, values: Tensor, shape: Tensor, *, num_split: int) -> Outputs:
+    """The first pieces are one longer, if the size does not divide."""
+    along = np.arange(len(g.sizes(shape))) == known_axis(axis) % len(g.sizes(shape))
+    starts = [i * (shape // num_split) + g.minimum(shape % num_split, i) for i in range(num_split + 1)]
+    pieces = [
+        _slice(g, indices, values, shape, g.where(along, start, 0), g.where(along, end - start, shape))
+        for start, end in pairwise(starts)
+    ]
+    return {name: [piece[name] for piece in pieces] for name in pieces[0]}
 
 
 @op("SparseAdd")

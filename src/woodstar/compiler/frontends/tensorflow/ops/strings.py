@@ -163,6 +163,11 @@ def _segment_join(g: EntryBuilder, x: Tensor, ids: Tensor, count: Tensor, *, sep
     if x.ndim != ids.ndim:
         raise Unsupported("each string must have a segment id of its own")
     x, ids = g.reshape(x, [-1]), g.reshape(ids, [-1])
+    g.check(ids >= 0, "The segment id {} is negative.", ids)
+    # TensorFlow writes no separator while a segment is still empty.
+    places = g.arange(ids.size)
+    kept = places >= g.take(g.segment(g.where(g.equal(x, b""), ids.size, places), ids, count, "min"), ids)
+    x, ids = g.compress(x, kept), g.compress(ids, kept)
     counts = g.segment(g.full(ids.shape, 1, np.int64), ids, count)
     return g.emit(JoinStrings, g.take(x, g.argsort(ids)), counts, as_vector(g, separator))
 

@@ -1,0 +1,64 @@
+"""Counting how often each value occurs in each row, as a sparse tensor."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from woodstar.compiler.builder import Builder, Size, Tensor
+from woodstar.compiler.frontends.tensorflow.ops.ragged import row_count, row_ids
+from woodstar.compiler.frontends.tensorflow.ops.sparse import shape_tensor
+from woodstar.compiler.frontends.tensorflow.registry import Outputs, define
+
+# The values, each one's row, and the number of rows; which is None for a vector, whose values are all in row 0.
+_Rows = tuple[Tensor, Tensor, Size | None]
+
+
+def _dense(g: Builder, x: Tensor) -> _Rows:
+    if x.ndim == 1:
+        return x, g.zeros(x.shape, np.int64), None
+    rows, _ = x.shape
+    return g.reshape(x, [x.size]), g.reshape(g.broadcast_to(g.arange(rows)[:, None], x.shape), [x.size]), rows
+
+
+def _sparse(g: Builder, indices: Tensor, values: Tensor, shape: Tensor) -> _Rows:
+    return _dense(g, values) if shape.size == 1 else (values, indices[:, 0], g.size(shape[0]))
+
+
+def _ragged(g: Builder, splits: Tensor, values: Tensor) -> _Rows:
+    return values, row_ids(g, splits, values.size), row_count(splits)
+
+
+def _counter(read: Callable[..., _Rows]) -> Callable[..., Outputs]:
+    def count(g: Builder, *inputs: Tensor, binary_output: bool, minlength: int = -1, maxlength: int = -1) -> Outputs:
+        (values, ids, rows), weights = read(g, *inputs[:-1]), inputs[-1]
+        values = g.cast(values, np.int64)
+        g.check(values >= 0, "The value {} is negative, so it can't be counted.", values)
+        weighted = weights.size != 0 and not binary_output
+        amounts = g.reshape(weights, values.shape) if weighted else g.full(values.shape, 1, weights.dtype)
+        if maxlength > 0:
+            values, ids, amounts = (g.compress(x, values < maxlength) for x in (values, ids, amounts))
+        width = g.constant(maxlength) if maxlength > 0 else g.maximum(g.maximum(g.max(values), 0) + 1, minlength)
+        # Sorted by value and then by row, since a product of the two could overflow.
+        order = g.argsort(values)
+        order = g.take(order, g.argsort(g.take(ids, order)))
+        pairs = g.take(g.stack([ids, values], 1), order)
+        is_first = g.any(g.not_equal(pairs, g.pad(pairs, [(1, 0), (0, 0)], -1)[:-1]), 1)
+        indices = g.compress(pairs, is_first)
+        groups = g.cumsum(is_first, 0) - 1
+        return {
+            "output_indices": indices[:, 1:] if rows is None else indices,
+            "output_values": g.segment(
+                g.take(amounts, order), groups, indices.shape[0], "max" if binary_output else "sum"
+            ),
+            "output_dense_shape": shape_tensor(g, [g.size(width)] if rows is None else [rows, g.size(width)]),
+        }
+
+    return count
+
+
+define(
+    {
+        f"{kind}CountSparseOutput": _counter(read)
+        for kind, read in [("Dense", _dense), ("Sparse", _sparse), ("Ragged", _ragged)]
+    }
+)
