@@ -4,8 +4,11 @@ import os
 import subprocess
 from pathlib import Path
 
+import numpy as np
 import pytest
-from tests.ranking.cases import check_cases, zoo_folder
+
+from tests.ranking.cases import assert_matches, check_cases, count_compilations, load_npz, zoo_folder
+from woodstar import Program
 
 DEEPCTR = "deepfm xdeepfm dcn_mix autoint fibinet afm ccpm fgcnn ple dien bst dsin"
 MODELS = [*DEEPCTR.split(), "gru4rec", "sasrec", "two_towers"]
@@ -13,9 +16,33 @@ MODELS = [*DEEPCTR.split(), "gru4rec", "sasrec", "two_towers"]
 CONVERTED = [f"{name}-tf2onnx" for name in MODELS if name not in ("deepfm", "dien", "dsin")]
 
 
+def some_rows(request, rows):
+    """`rows` are in order. Bags and histories shrink to the longest among them."""
+    chosen = {}
+    for feature in (name.removesuffix("_indices") for name in request if name.endswith("_indices")):
+        indices = request[f"{feature}_indices"]
+        kept = np.isin(indices[:, 0], rows)
+        chosen |= {name: request[name][kept] for name in (f"{feature}_values", f"{feature}_weights") if name in request}
+        chosen[f"{feature}_indices"] = np.stack([np.searchsorted(rows, indices[kept, 0]), indices[kept, 1]], 1)
+        chosen[f"{feature}_shape"] = np.array([len(rows), indices[kept, 1].max(initial=-1) + 1])
+    for name in {"history_items", "history_genres"} & request.keys():
+        if (lengths := request["history_length"][rows]).all():  # with no history, DIN averages the padding
+            chosen[name] = request[name][rows, : lengths.max(initial=1)]
+    return {name: chosen[name] if name in chosen else x[rows] for name, x in request.items()}
+
+
 @pytest.mark.parametrize("name", ["din", "multihot", "wide_deep", "wide_deep_example", "wide_deep_v1"])
-def test_the_zoo(name):
-    check_cases(zoo_folder(name), "saved_model")
+def test_the_zoo_and_a_stream_of_its_rows_on_one_plan(name, monkeypatch):
+    folder, rng, compilations = zoo_folder(name), np.random.default_rng(0), count_compilations(monkeypatch)
+    check_cases(folder, "saved_model")
+    program = Program(folder / "saved_model")
+    cases = [[load_npz(folder / f"{side}_{case}.npz") for side in ("inputs", "outputs")] for case in ("mid", "edge")]
+    for index in range(200):
+        request, expected = cases[index % 2]
+        count = len(expected["score"])
+        rows = np.sort(rng.permutation(count)[: index // 2 % (count + 1)])
+        assert_matches(program.run(some_rows(request, rows)), {"score": expected["score"][rows]})
+    assert len(compilations) == 1
 
 
 @pytest.fixture(scope="module")

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from tests.ranking.cases import load_npz
 
+from tests.ranking.cases import load_npz
 from tests.saved_models.graphs import golden_cases, model_in
 from woodstar import Program, WoodstarError
 from woodstar.compiler import RANKING_PASS_NAMES

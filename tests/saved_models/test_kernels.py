@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-from tests.ranking.cases import load_npz
 
 from tests.compiler.running import at_guard_pages, load
+from tests.ranking.cases import load_npz
 from woodstar import WoodstarError
 from woodstar.compiler.builder import EntryBuilder
 from woodstar.compiler.frontends.tensorflow import import_tensorflow

@@ -5,8 +5,8 @@ import shutil
 
 import numpy as np
 import pytest
-from tests.ranking.cases import load_npz
 
+from tests.ranking.cases import load_npz
 from tests.saved_models.graphs import constant, freeze, node, placeholder, shape
 from woodstar import Program, WoodstarError
 from woodstar.compiler.frontends.tensorflow import import_tensorflow
@@ -107,6 +107,22 @@ def test_a_user_defines_an_op(tmp_path):
     path = freeze(tmp_path, X, custom, node("y", "Neg", "custom"), node("z", "Identity", "custom:1"))
     found = Program(path, ops={"Scaled": scaled}).run({"x": [[1, 2]]})
     assert {name: x.tolist() for name, x in found.items()} == {"y": [[-3, -6]], "z": [3]}
+
+
+def test_a_users_op_gets_its_defaults_and_output_names_from_a_saved_model(golden):
+    def unique(g, x, *, out_idx):
+        return x, g.cast(g.arange(x.size), out_idx)
+
+    program = Program(golden / "signatures" / "saved_model", ops={"Unique": unique})
+    found = program.run({"ids": INDICES, "ids_1": VALUES, "ids_2": [4, 2]}, signature="pooled")
+    np.testing.assert_allclose(found["pooled"], mean_of_bags(golden))
+
+
+def test_a_users_outputs_are_not_guessed_from_their_names(tmp_path):
+    function = RECURSIVE | {"node_def": [node("pair", "Pair", "a")], "ret": {"b": "pair:second:0"}}
+    path = freeze(tmp_path, X, node("y", "f", "x"), library={"function": [function]})
+    with pytest.raises(WoodstarError, match="does not say which result of Pair"):
+        Program(path, ops={"Pair": lambda g, x: (x, -x)})
 
 
 def test_a_long_chain_needs_no_recursion(tmp_path):

@@ -4,6 +4,7 @@
 `pruning` finds what is needed, and `importer` turns that into IR through the entries in `ops/`.
 """
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -93,15 +94,12 @@ def _import_signature(
                 given[fed[key]] = g.cast(g.sizes(given[fed[key]]), spec.dtype)
 
     outputs = {}
-    try:
-        results = importer.run(g, region, region.results, given)
-    except Skipped:
-        return None
-    for key, value in zip(interface.outputs, results, strict=True):
-        with problems.at("Identity", key):
-            if not isinstance(value, Tensor):
-                raise Unsupported("an output must be a tensor, not a list or a table")
-            outputs[key] = value
+    with importer.made(g, region, region.results, given):
+        for key, edge in zip(interface.outputs, region.results, strict=True):
+            with suppress(Skipped), problems.at("Identity", key):
+                if not isinstance(value := importer.value(edge), Tensor):
+                    raise Unsupported("an output must be a tensor, not a list or a table")
+                outputs[key] = value
     if problems:
         return None
     specs = tuple(_spec(key, tensor) for key, tensor in outputs.items())

@@ -1,6 +1,7 @@
 """Turns a graph's nodes into IR, in order."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -34,6 +35,10 @@ class Skipped(Exception):
     """A value is missing because of a problem that is on record already."""
 
 
+class _Unnamed(list[Any]):
+    """Several results of a user's op. A function refers to them by names that only a SavedModel lists."""
+
+
 class Importer:
     """Makes the results of one region, and of those within it."""
 
@@ -51,7 +56,12 @@ class Importer:
                     raise Unsupported("a request may not change a variable or a table that the outputs read")
 
     def run(self, g: EntryBuilder, region: Region, edges: Sequence[Edge], given: Mapping[Node, Any]) -> list[Any]:
-        """The values of these edges, after the region's checks. What it makes is forgotten, with the region."""
+        with self.made(g, region, edges, given):
+            return [self.value(edge) for edge in edges]
+
+    @contextmanager
+    def made(self, g: EntryBuilder, region: Region, edges: Sequence[Edge], given: Mapping[Node, Any]) -> Iterator[None]:
+        """Makes the region's checks and these edges' values, which are forgotten afterwards."""
         made = [*given]
         self._results |= {node: None if value is None else [value] for node, value in given.items()}
         try:
@@ -60,7 +70,7 @@ class Importer:
                     made.append(node)
                     self._results[node] = None
                     self._import(g, node)
-            return [self.value(edge) for edge in edges]
+            yield
         finally:
             for node in made:
                 del self._results[node]
@@ -71,10 +81,13 @@ class Importer:
         results = self._results[edge.node]
         if results is None:
             raise Skipped
+        if edge.output and isinstance(results, _Unnamed):
+            raise Unsupported(f"a frozen function does not say which result of {edge.node.op:.120} it reads")
         if isinstance(results, dict):
-            results = _listed(results[edge.output]) if edge.output else _flattened(results)
+            results = _listed(results.get(edge.output, [])) if edge.output else _flattened(results)
         if edge.position >= len(results):
-            raise Unsupported(f"the node {edge.node.name!r:.120} gives it no result {edge.position}")
+            name = f"{edge.output}:{edge.position}".lstrip(":")
+            raise Unsupported(f"the node {edge.node.name!r:.120} has no result {name:.120}")
         return results[edge.position]
 
     def stored(self, edge: Edge) -> Stored:
@@ -182,10 +195,12 @@ class Importer:
         }
         given |= {name: value for name, value in node.attributes.items() if not name.startswith("_")}
         attributes = {name: _as_text(attribute_value(self._model.path, value)) for name, value in given.items()}
-        results = iter(call_user_op(self._user_ops[node.op], g, inputs, attributes))
-        if not definition or len(definition.output_arg) < 2:
-            return list(results)
-        named = {}
+        listed = call_user_op(self._user_ops[node.op], g, inputs, attributes)
+        if not definition:
+            return _Unnamed(listed) if len(listed) > 1 else listed
+        if len(definition.output_arg) < 2:
+            return listed
+        named, results = {}, iter(listed)
         for output in definition.output_arg:
             count = attributes.get(output.number_attr, len(attributes.get(output.type_list_attr, [None])))
             named[output.name] = [result for _, result in zip(range(count), results, strict=False)]

@@ -7,7 +7,7 @@ import numpy as np
 from woodstar.compiler.builder import Builder, Size, Tensor
 from woodstar.compiler.frontends.tensorflow.ops.ragged import row_count, row_ids
 from woodstar.compiler.frontends.tensorflow.ops.sparse import shape_tensor
-from woodstar.compiler.frontends.tensorflow.registry import Outputs, define
+from woodstar.compiler.frontends.tensorflow.registry import Outputs, op
 
 # The values, each one's row, and the number of rows; which is None for a vector, whose values are all in row 0.
 _Rows = tuple[Tensor, Tensor, Size | None]
@@ -56,9 +56,6 @@ def _counter(read: Callable[..., _Rows]) -> Callable[..., Outputs]:
     return count
 
 
-define(
-    {
-        f"{kind}CountSparseOutput": _counter(read)
-        for kind, read in [("Dense", _dense), ("Sparse", _sparse), ("Ragged", _ragged)]
-    }
-)
+op("DenseCountSparseOutput")(_counter(_dense))
+op("SparseCountSparseOutput")(_counter(_sparse))
+op("RaggedCountSparseOutput")(_counter(_ragged))

@@ -143,8 +143,8 @@ def _strided_slice(
 
 
 def _update_slice(g: Builder, x: Tensor, *inputs: Tensor, **masks: int) -> Tensor:
-    *subscript, value = inputs
-    places = _strided_slice(g, g.reshape(g.arange(x.size), x.shape), *subscript, **masks)
+    begin, end, strides, value = inputs
+    places = _strided_slice(g, g.reshape(g.arange(x.size), x.shape), begin, end, strides, **masks)
     return g.reshape(g.scatter_nd(g.reshape(x, [x.size]), places[..., None], value), x.shape)
 
 
