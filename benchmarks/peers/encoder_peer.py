@@ -15,12 +15,18 @@ from pathlib import Path
 os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
 os.environ["RAYON_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
+
+def load_tokenizers(module, path):
+    tokenizer = module.Tokenizer.from_file(path)
+    return partial((tokenizer if module.__version__ < "1" else tokenizer.compile()).encode, add_special_tokens=False)
+
+
 LOADERS = {
     "woodstar": lambda module, path: module.Vocab.load(path).encode_array,
     "gigatoken": lambda module, path: module.Tokenizer.from_json(Path(path).read_bytes()).encode,
     "fastokens": lambda module, path: module.Tokenizer.from_file(path).encode,
     "tokie": lambda module, path: partial(module.Tokenizer.from_json(path).encode, add_special_tokens=False),
-    "tokenizers": lambda module, path: partial(module.Tokenizer.from_file(path).encode, add_special_tokens=False),
+    "tokenizers": load_tokenizers,
 }
 
 

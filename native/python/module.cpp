@@ -41,4 +41,7 @@ NB_MODULE(_native, module) {
     bind_sampler(module);
     nb::module_ vocab = module.def_submodule("vocab");
     bind_vocab(vocab);
+    nb::module_ training = module.def_submodule("training"), lz4 = module.def_submodule("lz4");
+    bind_training(training);
+    bind_lz4(lz4);
 }

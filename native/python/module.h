@@ -31,3 +31,5 @@ void bind_sequence(nb::module_ &module);
 void bind_context(nb::module_ &module);
 void bind_sampler(nb::module_ &module);
 void bind_vocab(nb::module_ &module);
+void bind_training(nb::module_ &module);
+void bind_lz4(nb::module_ &module);

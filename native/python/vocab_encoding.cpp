@@ -21,7 +21,7 @@ ws_status Workspace::encode(const ws_image &vocab, ws_encode_request request, bo
     if (!memo) memo.reset(std::calloc(MEMO_BYTES, 1));
     request.memo = memo.get();
     request.memo_size = MEMO_BYTES;
-    scratch.grow(WS_ENCODE_SCRATCH);
+    scratch.grow(WS_VOCAB_ENCODE_SCRATCH);
     id_buffer.grow(std::min<size_t>(request.text.size, INT32_MAX) + 64);
     // A bound on the retries, since a vocabulary's replacements can multiply the text without end.
     const size_t most_scratch = (16 << 20) + 1024 * request.text.size;
@@ -47,7 +47,7 @@ ws_status Workspace::encode(const ws_image &vocab, ws_encode_request request, bo
 }
 
 void Workspace::shrink() {
-    if (scratch.size > WS_ENCODE_SCRATCH) scratch = {};
+    if (scratch.size > WS_VOCAB_ENCODE_SCRATCH) scratch = {};
     if (id_buffer.size > KEPT_IDS) id_buffer = {}, span_buffer = {};
 }
 
@@ -163,7 +163,7 @@ struct Batch {
     std::vector<Lease> spaces = {};
 
     // From offsets in bytes to offsets in characters.
-    static void append_offsets(ws_bytes text, const ws_span *spans, size_t count, std::vector<int32_t> &out) {
+    static void append_offsets(ws_bytes text, const ws_vocab_span *spans, size_t count, std::vector<int32_t> &out) {
         size_t at = 0;
         int32_t characters = 0;
         for (size_t i = 0; i < count; i++) {

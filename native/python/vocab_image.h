@@ -25,13 +25,13 @@ class Workspace {
     };
     Buffer<uint8_t> scratch;
     Buffer<int32_t> id_buffer;
-    Buffer<ws_span> span_buffer;
+    Buffer<ws_vocab_span> span_buffer;
     std::unique_ptr<void, decltype(&std::free)> memo{nullptr, std::free};
 
   public:
     size_t count = 0;
     const int32_t *ids() const { return id_buffer.items.get(); }
-    const ws_span *offsets() const { return span_buffer.items.get(); }
+    const ws_vocab_span *offsets() const { return span_buffer.items.get(); }
 
     // Adds the memory to a request, and runs it again with more if need be. `restart` is told of each run.
     ws_status encode(const ws_image &vocab, ws_encode_request request, bool with_offsets = false,

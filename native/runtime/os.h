@@ -21,6 +21,10 @@ double ws_os_seconds(void);
 void *ws_os_map(size_t bytes);
 void ws_os_unmap(void *memory, size_t bytes);
 
+/* Maps a whole file for reading or, with `copy`, reads it into memory. ws_os_unmap frees either; an empty file's is
+ * NULL. Returns NULL, or else what went wrong. */
+const char *ws_os_load_file(const char *path, bool copy, void **memory, size_t *bytes);
+
 /* The thread is never joined, and takes no signals. */
 bool ws_os_start_thread(ws_thread *thread, void *(*main)(void *), void *argument);
 ws_thread ws_os_this_thread(void);

@@ -1,12 +1,16 @@
 #define _GNU_SOURCE
 #include "runtime/os.h"
 
+#include <errno.h>
+#include <fcntl.h>
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdio.h>
+#include <string.h>
 #include <sys/auxv.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
@@ -42,6 +46,44 @@ void *ws_os_map(size_t bytes) {
 
 void ws_os_unmap(void *memory, size_t bytes) {
     if (memory) munmap(memory, whole_pages(bytes));
+}
+
+static const char *read_all(int file, char *memory, size_t bytes) {
+    for (size_t done = 0; done < bytes;) {
+        ssize_t got = read(file, memory + done, bytes - done);
+        if (got > 0)
+            done += (size_t)got;
+        else if (!got)
+            return "It changed while it was being read";
+        else if (errno != EINTR)
+            return strerror(errno);
+    }
+    return NULL;
+}
+
+static const char *load_open_file(int file, bool copy, void **memory, size_t *bytes) {
+    struct stat status;
+    if (fstat(file, &status)) return strerror(errno);
+    if (!S_ISREG(status.st_mode)) return "It is not an ordinary file";
+    if ((uint64_t)status.st_size > SIZE_MAX / 2) return strerror(EFBIG);
+    if (!(*bytes = (size_t)status.st_size)) return NULL;
+    void *mapped = copy ? ws_os_map(*bytes) : mmap(NULL, *bytes, PROT_READ, MAP_PRIVATE, file, 0);
+    if (!mapped || mapped == MAP_FAILED) return strerror(errno);
+    const char *problem = copy ? read_all(file, mapped, *bytes) : NULL;
+    if (problem)
+        ws_os_unmap(mapped, *bytes);
+    else
+        *memory = mapped;
+    return problem;
+}
+
+const char *ws_os_load_file(const char *path, bool copy, void **memory, size_t *bytes) {
+    *memory = NULL;
+    int file = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK); /* a pipe would otherwise wait for a writer */
+    if (file < 0) return strerror(errno);
+    const char *problem = load_open_file(file, copy, memory, bytes);
+    close(file);
+    return problem;
 }
 
 bool ws_os_start_thread(ws_thread *thread, void *(*main)(void *), void *argument) {

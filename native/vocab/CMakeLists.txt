@@ -1,3 +1,6 @@
-add_library(ws_vocab STATIC added.c bpe.c encode.c forms.c image.c longest.c lookup.c memo.c merge.c precompiled.c
-                            rewrite.c split.c stream.c unigram.c)
+add_library(ws_vocab STATIC added.c bpe.c encode.c forms.c image.c longest.c lookup.c lz4.c memo.c merge.c precompiled.c
+                            rewrite.c split.c stream.c unigram.c utf8_check.c)
 target_link_libraries(ws_vocab PUBLIC ws_errors)
+
+add_library(ws_vocab_training STATIC train_merges.c train_words.c)
+target_link_libraries(ws_vocab_training PUBLIC ws_vocab)

@@ -43,7 +43,7 @@ static bool covers_a_literal(const ws_encoder *encoder, size_t stage, const uint
     const size_t *literals = encoder->request->literals;
     size_t count = encoder->request->literal_count, low = 0;
     if (!count) return false;
-    ws_span origin = ws_origin(encoder, stage, start, end);
+    ws_vocab_span origin = ws_origin(encoder, stage, start, end);
     for (size_t high = count; low < high;) {
         size_t middle = low + (high - low) / 2;
         if (literals[middle] < origin.start)

@@ -10,7 +10,7 @@ enum { FIRST_WINDOW = 512, STRETCH = 128, MOST_PER_CHARACTER = 4 };
 /* A symbol before any merge. */
 typedef struct {
     uint32_t id;
-    ws_span bytes; /* within the word */
+    ws_vocab_span bytes; /* within the word */
 } letter;
 
 typedef struct {
@@ -48,7 +48,7 @@ static void spell(speller *self, uint32_t wanted) {
     const ws_image *vocab = self->vocab;
     while (self->at < self->word.end && self->count < wanted) {
         const uint8_t *start = self->at, *end = self->at = ws_after_symbol(vocab, start, self->word.end);
-        ws_span bytes = {(uint32_t)(start - self->word.start), (uint32_t)(end - self->word.start)};
+        ws_vocab_span bytes = {(uint32_t)(start - self->word.start), (uint32_t)(end - self->word.start)};
         int32_t id = find_letter(self, start, end), unknown = vocab->special[WS_ROLE_UNK];
         if (id >= 0) {
             add_waiting(self);
@@ -132,18 +132,18 @@ static ws_status merge_fragment(ws_encoder *encoder, size_t stage, ws_piece *fra
 static ws_status merge_fragments(ws_encoder *encoder, size_t stage, ws_piece word) {
     const uint8_t *crossings = encoder->vocab->crossings.bytes, *bytes = word.start;
     uint32_t size = (uint32_t)(word.end - bytes), start = 0;
-    ws_span fragments[STRETCH + 1];
+    ws_vocab_span fragments[STRETCH + 1];
     for (uint32_t at = 1; start < size;) {
         size_t count = 0;
         for (uint32_t stop = size - at > STRETCH ? at + STRETCH : size; at < stop; at++) {
             uint32_t pair = (uint32_t)bytes[at] << 8 | bytes[at - 1], crosses = crossings[pair / 8] >> pair % 8 & 1;
-            fragments[count] = (ws_span){start, at};
+            fragments[count] = (ws_vocab_span){start, at};
             count += !crosses;
             start = crosses ? start : at;
         }
         if (at == size) {
             if (!start) return merge_fragment(encoder, stage, &word);
-            fragments[count++] = (ws_span){start, size};
+            fragments[count++] = (ws_vocab_span){start, size};
             start = size;
         }
         WS_TRY(ws_worked(encoder, STRETCH));

@@ -25,18 +25,19 @@ void *ws_take(ws_encoder *encoder, size_t count, size_t item_size) {
     return encoder->limit -= (bytes + 7) & ~(size_t)7;
 }
 
-ws_span ws_origin(const ws_encoder *encoder, size_t stage, const uint8_t *start, const uint8_t *end) {
+ws_vocab_span ws_origin(const ws_encoder *encoder, size_t stage, const uint8_t *start, const uint8_t *end) {
     const ws_copy *source = encoder->states[stage].source;
     if (source)
-        return (ws_span){source->origins[start - source->bytes].start, source->origins[end - 1 - source->bytes].end};
+        return (ws_vocab_span){source->origins[start - source->bytes].start,
+                               source->origins[end - 1 - source->bytes].end};
     ws_bytes text = encoder->request->text;
     for (int more = 3; more && end < text.bytes + text.size && (*end & 0xC0) == 0x80; more--) end++;
-    return (ws_span){(uint32_t)(ws_point_start(start, text.bytes) - text.bytes), (uint32_t)(end - text.bytes)};
+    return (ws_vocab_span){(uint32_t)(ws_point_start(start, text.bytes) - text.bytes), (uint32_t)(end - text.bytes)};
 }
 
 void ws_note_offsets(ws_encoder *encoder, size_t stage, const uint8_t *start, const uint8_t *end) {
-    ws_span span = ws_origin(encoder, stage, start, end);
-    if (span.end < span.start) span = (ws_span){span.end, span.start}; /* a normal form can reorder characters */
+    ws_vocab_span span = ws_origin(encoder, stage, start, end);
+    if (span.end < span.start) span = (ws_vocab_span){span.end, span.start}; /* a normal form can reorder characters */
     if (encoder->vocab->options & WS_VOCAB_TRIM_OFFSETS) {
         const uint8_t *text = encoder->request->text.bytes;
         while (span.start < span.end && text[span.start] == ' ') span.start++;
@@ -110,7 +111,7 @@ static ws_status prepare_stages(ws_encoder *encoder) {
     memset(encoder->states, 0, (vocab->stage_count + 1) * sizeof *encoder->states);
     if (!copies) return WS_OK;
 
-    size_t capacity = (size_t)(encoder->limit - encoder->free) / 2 / copies / (traced ? 1 + sizeof(ws_span) : 1);
+    size_t capacity = (size_t)(encoder->limit - encoder->free) / 2 / copies / (traced ? 1 + sizeof(ws_vocab_span) : 1);
     if (capacity < 16) return ws_scratch_is_full();
     if (capacity > INT32_MAX) capacity = INT32_MAX;
     for (size_t i = 0; i < vocab->stage_count; i++) {
@@ -119,7 +120,7 @@ static ws_status prepare_stages(ws_encoder *encoder) {
         if (vocab->stages[i].kind >= WS_STAGE_ADDED) continue;
         state->copy.capacity = capacity;
         state->copy.bytes = ws_take(encoder, capacity, 1);
-        state->copy.origins = traced ? ws_take(encoder, capacity, sizeof(ws_span)) : NULL;
+        state->copy.origins = traced ? ws_take(encoder, capacity, sizeof(ws_vocab_span)) : NULL;
         state[1].source = &state->copy;
     }
     return WS_OK;
@@ -141,7 +142,7 @@ static void emit_surrounding(ws_encoder *encoder, const ws_surrounding *side) {
     for (size_t i = 0; request->add_special && i < side->count; i++, encoder->count++) {
         if (encoder->count >= request->capacity) continue;
         request->ids[encoder->count] = side->ids[i];
-        if (request->offsets) request->offsets[encoder->count] = (ws_span){0, 0};
+        if (request->offsets) request->offsets[encoder->count] = (ws_vocab_span){0, 0};
     }
 }
 

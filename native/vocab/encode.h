@@ -3,13 +3,6 @@
 
 #include "vocab/image.h"
 
-/* Scratch that is enough for a text of any length, if no single word of it has many thousands of bytes. */
-enum { WS_ENCODE_SCRATCH = 256 * 1024 };
-
-typedef struct {
-    uint32_t start, end;
-} ws_span;
-
 typedef struct {
     ws_bytes text;          /* UTF-8, under 2 GiB */
     bool add_special;       /* whether the vocabulary's prefix and suffix go around the ids */
@@ -18,9 +11,9 @@ typedef struct {
     size_t literal_count;
 
     int32_t *ids;
-    ws_span *offsets; /* or NULL. For each id, the bytes of the text's whole characters that it came from */
-    size_t capacity;  /* of each of those. All of it may be written to, even beyond the count */
-    void *scratch;    /* aligned to 8 bytes */
+    ws_vocab_span *offsets; /* or NULL. For each id, the bytes of the text's whole characters that it came from */
+    size_t capacity;        /* of each of those. All of it may be written to, even beyond the count */
+    void *scratch;          /* aligned to 8 bytes */
     size_t scratch_size;
 
     /* Or NULL. It keeps the ids of recent words from call to call, for whichever vocabulary used it last. It is aligned

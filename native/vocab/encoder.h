@@ -16,7 +16,7 @@ typedef struct {
 /* The output of a rewriting stage. */
 typedef struct {
     uint8_t *bytes;
-    ws_span *origins; /* where each byte came from in the text; NULL if nothing asks */
+    ws_vocab_span *origins; /* where each byte came from in the text; NULL if nothing asks */
     size_t size, capacity;
     bool begun;       /* a piece is under way */
     bool has_output;  /* from that piece */
@@ -68,10 +68,10 @@ const uint8_t *ws_match_end(const ws_image *vocab, const ws_stage *stage, const 
 typedef enum { WS_MEMO_WORD, WS_MEMO_FRAGMENT } ws_memo_kind;
 void ws_open_memo(ws_encoder *encoder, void *memory, size_t size);
 ws_status ws_recall(ws_encoder *encoder, ws_memo_kind kind, ws_stage_fn *encode, size_t stage, ws_piece within,
-                    const ws_span *parts, size_t count);
+                    const ws_vocab_span *parts, size_t count);
 
 /* The bytes of the text that some bytes of a stage's piece came from. There is at least one of those. */
-ws_span ws_origin(const ws_encoder *encoder, size_t stage, const uint8_t *start, const uint8_t *end);
+ws_vocab_span ws_origin(const ws_encoder *encoder, size_t stage, const uint8_t *start, const uint8_t *end);
 void ws_note_offsets(ws_encoder *encoder, size_t stage, const uint8_t *start, const uint8_t *end);
 
 static inline void ws_emit(ws_encoder *encoder, size_t stage, int32_t id, const uint8_t *start, const uint8_t *end) {

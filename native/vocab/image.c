@@ -66,7 +66,8 @@ static const void *find_array(const header *image, const char *tag, size_t item_
 static bool is_id_or_none(const ws_image *vocab, int32_t id) { return id >= -1 && id < (int32_t)vocab->token_count; }
 
 static ws_status check_header(const header *image, size_t size) {
-    if ((uintptr_t)image % 8) return ws_fail(WS_INVALID, "A vocabulary image must be aligned to 8 bytes in memory.");
+    if (size && (uintptr_t)image % 8)
+        return ws_fail(WS_INVALID, "A vocabulary image must be aligned to 8 bytes in memory.");
     if (size < sizeof image->magic || memcmp(image, WS_VOCAB_MAGIC, sizeof image->magic))
         return ws_fail(WS_DAMAGED, "This is not a vocabulary image: it does not start with WSVOCAB.");
     if (size < sizeof *image)

@@ -27,7 +27,7 @@ enum {
 };
 
 typedef enum { WS_MODEL_BPE, WS_MODEL_WORDPIECE, WS_MODEL_UNIGRAM, WS_MODEL_LONGEST, WS_MODEL_WORDS } ws_token_model;
-typedef enum { WS_ROLE_PAD, WS_ROLE_UNK, WS_ROLE_BOS, WS_ROLE_EOS, WS_ROLES } ws_role;
+enum { WS_ROLES = WS_ROLE_EOS + 1 };
 
 enum { /* a token's flags */
        WS_TOKEN_SPECIAL = 1,

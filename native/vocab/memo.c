@@ -56,7 +56,7 @@ typedef struct {
 } query;
 
 ws_status ws_recall(ws_encoder *encoder, ws_memo_kind kind, ws_stage_fn *encode, size_t stage, ws_piece within,
-                    const ws_span *parts, size_t count) {
+                    const ws_vocab_span *parts, size_t count) {
     uint8_t *limit = encoder->limit;
     query *queries = ws_take(encoder, count, sizeof *queries);
     if (!queries) return ws_scratch_is_full();

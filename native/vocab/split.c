@@ -143,12 +143,12 @@ static cutter cutter_for(uint32_t mode) {
     return cut;
 }
 
-static size_t gather(cutter *state, const uint32_t *spans, size_t count, ws_span *parts) {
+static size_t gather(cutter *state, const uint32_t *spans, size_t count, ws_vocab_span *parts) {
     cutter cut = *state;
-    ws_span *part = parts;
+    ws_vocab_span *part = parts;
     for (size_t i = 0; i < count; i++) {
         uint32_t kind = spans[i] & 1, ends = cut.parts_at >> (2 * cut.kind + kind) & 1;
-        *part = (ws_span){cut.start, cut.end};
+        *part = (ws_vocab_span){cut.start, cut.end};
         part += ends & cut.keeps >> cut.kind;
         cut.start = ends ? cut.end : cut.start;
         cut.end = spans[i] / 2;
@@ -158,7 +158,7 @@ static size_t gather(cutter *state, const uint32_t *spans, size_t count, ws_span
     return (size_t)(part - parts);
 }
 
-static ws_status pass_on(ws_encoder *encoder, size_t index, ws_piece piece, const ws_span *parts, size_t count) {
+static ws_status pass_on(ws_encoder *encoder, size_t index, ws_piece piece, const ws_vocab_span *parts, size_t count) {
     if (encoder->memo && encoder->vocab->stages[index].mode & WS_SPLIT_WORDS)
         return ws_recall(encoder, WS_MEMO_WORD, ws_encode_piece, index + 1, piece, parts, count);
     for (size_t i = 0; i < count; i++)
@@ -186,7 +186,7 @@ ws_status ws_split(ws_encoder *encoder, size_t index, ws_piece *piece) {
     uint8_t *limit = encoder->limit;
     struct {
         uint32_t spans[1 + MOST_SPANS];
-        ws_span parts[MOST_SPANS + 1];
+        ws_vocab_span parts[MOST_SPANS + 1];
     } *batch = ws_take(encoder, 1, sizeof *batch);
     if (!batch) return ws_scratch_is_full();
 
@@ -198,7 +198,7 @@ ws_status ws_split(ws_encoder *encoder, size_t index, ws_piece *piece) {
         size_t count = gather(&cut, scan.spans, scan.count, batch->parts);
         finished = is_finished(encoder->vocab, &scan);
         if (finished && !piece->open && cut.keeps >> cut.kind & 1)
-            batch->parts[count++] = (ws_span){cut.start, cut.end};
+            batch->parts[count++] = (ws_vocab_span){cut.start, cut.end};
         WS_TRY(pass_on(encoder, index, *piece, batch->parts, count));
     }
     encoder->limit = limit;

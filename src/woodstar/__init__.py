@@ -11,11 +11,22 @@ from woodstar.errors import WoodstarError
 if TYPE_CHECKING:
     from woodstar.llm import LLM, Completion, Logprob, Piece, ToolCall, Usage
     from woodstar.ranking import Program
-    from woodstar.vocab import Vocab
+    from woodstar.vocab import Vocab, VocabSlot
 
-__all__ = ["LLM", "Completion", "Logprob", "Piece", "Program", "ToolCall", "Usage", "Vocab", "WoodstarError"]
+__all__ = [
+    "LLM",
+    "Completion",
+    "Logprob",
+    "Piece",
+    "Program",
+    "ToolCall",
+    "Usage",
+    "Vocab",
+    "VocabSlot",
+    "WoodstarError",
+]
 
-_HOMES = {"Program": "woodstar.ranking", "Vocab": "woodstar.vocab"}
+_HOMES = {"Program": "woodstar.ranking", "Vocab": "woodstar.vocab", "VocabSlot": "woodstar.vocab"}
 
 
 def __getattr__(name: str) -> Any:

@@ -1,4 +1,4 @@
-"""Reading prompts from a file or from standard input. Every kind of line ending becomes a newline."""
+"""Reading text from a file or from standard input. In a prompt, every kind of line ending becomes a newline."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -25,11 +25,17 @@ def read_lines(file: str = STANDARD_INPUT) -> Iterator[str]:
             yield _checked(line, file)
 
 
+def read_exactly(file: str) -> str:
+    """All but a byte-order mark."""
+    with _open(file, newline="") as stream:
+        return stream.read()
+
+
 @contextmanager
-def _open(file: str) -> Iterator[TextIO]:
+def _open(file: str, newline: str | None = None) -> Iterator[TextIO]:
     is_path = file != STANDARD_INPUT
     try:
-        with open(file if is_path else 0, encoding="utf-8-sig", closefd=is_path) as stream:
+        with open(file if is_path else 0, encoding="utf-8-sig", newline=newline, closefd=is_path) as stream:
             yield stream
     except UnicodeDecodeError as error:
         raise _not_text(file, error.object[error.start]) from error

@@ -1,6 +1,16 @@
-"""Text to token ids and back. Only `Vocab` is public."""
+"""Text to token ids and back. Only `Vocab` and `VocabSlot` are public."""
 
+from woodstar.vocab.slot import VocabSlot
 from woodstar.vocab.stream import TextStream
 from woodstar.vocab.vocabulary import Vocab, control_tokens, encode_prompt, end_tokens, load_vocab, token_bytes
 
-__all__ = ["TextStream", "Vocab", "control_tokens", "encode_prompt", "end_tokens", "load_vocab", "token_bytes"]
+__all__ = [
+    "TextStream",
+    "Vocab",
+    "VocabSlot",
+    "control_tokens",
+    "encode_prompt",
+    "end_tokens",
+    "load_vocab",
+    "token_bytes",
+]

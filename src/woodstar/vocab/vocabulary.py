@@ -49,12 +49,39 @@ class Vocab:
     def load(cls, source: str | os.PathLike[str]) -> "Vocab":
         """Open a saved vocabulary, a tokenizer.json, a tokenizer.model, a vocab.txt, a TSV file, or a model's own."""
         path = Path(os.path.expanduser(source))  # noqa: PTH111 (pathlib's fails without a home folder)
-        if _is_image(path):
-            return _mapped(path)
+        if vocab := read_image(path):
+            return vocab
 
         from woodstar.store import resolve
 
         return load_vocab(resolve(source, weights=False))
+
+    @classmethod
+    def train(
+        cls,
+        texts: Iterable[str | os.PathLike[str]],
+        *,
+        size: int = 30000,
+        model: str = "bpe",
+        language: str = "auto",
+        split_punctuation: bool = True,
+        special_tokens: Sequence[str] = (),
+        min_frequency: int = 2,
+        max_token_bytes: int = 4096,
+        field: str | None = None,
+        skip_invalid: bool = False,
+        base: "Vocab | str | os.PathLike[str] | None" = None,
+    ) -> "Vocab":
+        """Learn a vocabulary of up to `size` tokens, or extend `base` to that size and keep its ids.
+
+        A str is a text. A Path is a file of text or JSON Lines (whose `field` is read), perhaps gzipped.
+        `model` is "bpe" or "wordpiece", and `language` is "auto", "zh", "en", "ja" or "ko".
+        """
+        from woodstar.vocab.training import Corpus, Settings, train
+
+        settings = Settings(size, model, language, split_punctuation, special_tokens, min_frequency, max_token_bytes)
+        corpus = Corpus(texts, field=field, skip_invalid=skip_invalid)
+        return train(corpus, settings, base if base is None or isinstance(base, Vocab) else cls.load(base)).vocab
 
     def __len__(self) -> int:
         return self._image.token_count
@@ -155,13 +182,10 @@ class Vocab:
         return token_spelling(*self._image.key(self._checked(id)))
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the image, which `load` opens without parsing."""
-        from woodstar.formats.whole_file import write_whole
+        """Write the image, which `load` opens without parsing, or what the ending names: .lz4, .json, .tsv or .h."""
+        from woodstar.vocab.exporters import save
 
-        try:
-            write_whole(Path(path), self._bytes.data)
-        except OSError as error:
-            raise WoodstarError(f"Cannot write {path}: {error.strerror}.") from None
+        save(self, Path(path))
 
     def _checked_all(self, ids: Iterable[int] | NDArray[np.integer]) -> NDArray[np.int32]:
         """One by one only if there is a fault to name."""
@@ -182,36 +206,36 @@ class Vocab:
         return number
 
 
-def _is_image(path: Path) -> bool:
+def read_image(path: Path, *, mapped: bool = True) -> Vocab | None:
+    """The vocabulary in a saved image, compressed or not; None for anything else."""
     try:
         if not path.is_file():
-            return False
+            return None
         with path.open("rb") as file:
-            return file.read(len(_native.vocab.MAGIC)) == _native.vocab.MAGIC
+            start = file.peek(len(_native.vocab.MAGIC))
+            if start.startswith(_native.lz4.MAGIC):
+                return Vocab(_native.lz4.unpack(file.read()))
+            if start.startswith(_native.vocab.MAGIC):
+                return Vocab(np.memmap(file, np.uint8, "r") if mapped else np.fromfile(file, np.uint8))
+            return None
     except OSError as error:
         raise WoodstarError(f"Cannot read {path}: {error.strerror}.") from None
-
-
-def _mapped(path: Path) -> Vocab:
-    try:
-        return Vocab(np.memmap(path, np.uint8, "r"))
-    except OSError as error:
-        raise WoodstarError(f"Cannot map {path}: {error.strerror}.") from None
     except WoodstarError as error:
         raise WoodstarError(f"{path}: {error}") from None
 
 
 def load_vocab(source: "Source") -> Vocab:
     """A saved image as it is, and any other source from the cache, where its image is left when first built."""
-    if _is_image(source.path):
-        return _mapped(source.path)
+    if vocab := read_image(source.path):
+        return vocab
 
     from woodstar.store import cache
 
     entry = cache.Entry("vocabulary", source)
     if cached := entry.find():
         with suppress(WoodstarError):
-            return _mapped(cached)
+            if vocab := read_image(cached):
+                return vocab
         entry.discard()
 
     from woodstar.vocab.importers import build_image

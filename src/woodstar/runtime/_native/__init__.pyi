@@ -6,6 +6,8 @@ from typing import Any, Final
 import numpy as np
 from numpy.typing import NDArray
 
+from . import lz4 as lz4
+from . import training as training
 from . import vocab as vocab
 
 PACK_ROWS: Final[int]

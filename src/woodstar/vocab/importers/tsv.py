@@ -15,15 +15,16 @@ from woodstar.vocab.spelling import token_spelling
 
 _ESCAPES = {b"\\": b"\\", b"t": b"\t", b"n": b"\n", b"r": b"\r"}
 _ESCAPE = re.compile(rb"\\([\\tnr]|x[0-9A-Fa-f]{2})")
+_NOT_PLAIN = re.compile(rb'[\x00-\x1f\x7f"]|\A(?= *[-=+@]).')
 _SPECIAL = re.compile(r"<\|[^|\s]+\|>|</?s>|<(unk|pad|bos|eos|cls|sep|mask)>|\[(UNK|PAD|BOS|EOS|CLS|SEP|MASK)\]", re.I)
 _UNKNOWNS, _STARTS, _ENDS = ("<unk>", "[unk]"), ("<s>", "<bos>", "[bos]", "[cls]"), ("</s>", "<eos>", "[eos]", "[sep]")
 
 
 def escape(token: bytes) -> str:
-    """A quote is escaped too, which a spreadsheet would take for the start of a quoted field."""
+    """Control characters are escaped too, and what a spreadsheet would take for a quoted field or a formula."""
     for letter, character in _ESCAPES.items():
         token = token.replace(character, b"\\" + letter)
-    return token.replace(b'"', rb"\x22").decode(errors="backslashreplace")
+    return _NOT_PLAIN.sub(lambda found: rb"\x%02x" % found[0][0], token).decode(errors="backslashreplace")
 
 
 def _unescaped(text: str) -> bytes:
