@@ -1,5 +1,6 @@
 """Functions of each element."""
 
+import math
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -28,7 +29,11 @@ def _is_less(a: Size, b: Size) -> bool | None:
 
 
 def _is_equal(a: Size, b: Size) -> bool | None:
-    return True if a == b else False if _is_less(a, b) or _is_less(b, a) else None
+    if isinstance(gap := a - b, int):
+        return gap == 0
+    # 8 * n is never 1.
+    step = math.gcd(*(factor for symbols, factor in gap.terms if symbols))
+    return False if dict(gap.terms).get((), 0) % step or _is_less(a, b) or _is_less(b, a) else None
 
 
 def _dividing(divide: Callable[[Size, Size], Size], truncates: bool) -> Callable[[Size, Size], Size | None]:
