@@ -1,6 +1,9 @@
 """`predict`: formats, options and comparisons. test_predict_text.py has the forms that text files come in."""
 
 import json
+import os
+import subprocess
+import sys
 
 import numpy as np
 import pyarrow as pa
@@ -103,6 +106,13 @@ def test_columns_can_be_kept_renamed_and_gathered(woodstar, echo, tmp_path):
     assert result.out == 'key,same_pair[0],same_pair[1],same_past\n007,3.0,2.0,"[4, 5]"\n'
     result = woodstar("predict", echo, "--input", tmp_path / "in.csv", *options, "--json")
     assert result.json() == {"key": "007", "same_pair": [3, 2], "same_past": [4, 5]}
+
+
+def test_a_pipe_gets_utf8_in_any_locale():
+    command = [sys.executable, "-m", "woodstar", "predict", MODEL, "--input", "-", "--keep", "name"]
+    rows = "name,item,discount,viewed\ncafé,0,0,1|2\n".encode()
+    out = subprocess.check_output(command, input=rows, env=os.environ | {"PYTHONIOENCODING": "ascii"})
+    assert out.decode().startswith("name,score\ncafé,0.456")
 
 
 def test_lists_fill_sparse_and_ragged_inputs(woodstar, tmp_path):

@@ -1,6 +1,8 @@
 """`woodstar predict`"""
 
+import io
 import math
+import sys
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -78,6 +80,8 @@ def predict(
         batch_size=batch_size,
         text=TextOptions(decimal_comma, spaces),
     )
+    if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.isatty():
+        sys.stdout.reconfigure(encoding="utf-8")  # a kept key must survive any locale
     with Program(model, threads=threads, ops=read_ops(ops or ())) as program:
         report = score(program, job, lambda specs: text_writer("jsonl" if as_json else "csv", specs, output.write))
     if report is not None:
