@@ -241,7 +241,7 @@ def _attributes(node: NodeProto, frame: Frame) -> Iterator[tuple[str, AttributeP
 
 def _opset(node: NodeProto, frame: Frame) -> int:
     domain = _domain(node.domain)
-    opset = frame.opsets.get(domain)
+    opset = frame.opsets.get(domain, 1 if domain else None)  # tf2onnx leaves com.microsoft out
     if opset is None:
         raise Unsupported("the model does not say which opset it uses")
     if not domain and opset > defs.onnx_opset_version():

@@ -35,6 +35,12 @@ OPS.update(
 )
 
 
+@op("com.microsoft.Range")
+def older_range(g: Builder, start: Tensor, limit: Tensor, delta: Tensor | int = 1) -> Tensor:
+    """tf2onnx still writes it in places."""
+    return g.arange(start, limit, delta, start.dtype)
+
+
 @op("Constant")
 def constant(
     g: Builder,
