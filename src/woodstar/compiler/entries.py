@@ -19,6 +19,8 @@ from woodstar.compiler.passes.fuse_maps import fuse_maps
 from woodstar.compiler.passes.prepare_weights import prepare_weights
 from woodstar.compiler.passes.remove_dead_code import remove_dead_code
 from woodstar.compiler.passes.share_subexpressions import share_subexpressions
+from woodstar.compiler.passes.remove_redundant import remove_redundant
+from woodstar.compiler.passes.unify_sizes import unify_sizes
 from woodstar.formats.blocks import Bytes
 from woodstar.formats.extent import Extent
 from woodstar.runtime import _native
@@ -31,6 +33,8 @@ _ALIGNMENT = 64
 _STORED = DTYPES | {"f16": np.dtype(np.float16), "bf16": np.dtype(np.uint16)}
 
 _BEFORE_PREPARING: dict[str, Callable[[Entry], None]] = {
+    "unify-sizes": unify_sizes,
+    "remove-redundant": remove_redundant,
     "fold-constants": fold_constants,
     "share-subexpressions": share_subexpressions,
     "fold-batch-norms": fold_batch_norms,

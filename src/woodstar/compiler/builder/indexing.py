@@ -75,8 +75,11 @@ class Indexing(Reductions):
         places = self._one(Nonzero, self._view(x, (x.size,)), fresh=1)[:, None]
         if x.ndim <= 1:
             return places[:, : x.ndim]
-        strides = [product(x.shape[axis + 1 :]) for axis in range(x.ndim)]
-        return places // strides % list(x.shape)
+        columns = []
+        for axis, size in enumerate(x.shape):
+            column = places if (stride := product(x.shape[axis + 1 :])) == 1 else places // stride
+            columns.append(self.full(places.shape, 0, INT64) if size == 1 else column % size if axis else column)
+        return self.concat(columns, 1)
 
     def compress(self, x: TensorLike, mask: TensorLike, axis: int = 0) -> Tensor:
         """Keeps the places along the axis where a mask of one axis is true."""

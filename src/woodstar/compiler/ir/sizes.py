@@ -193,6 +193,22 @@ def _resolve_atom(atom: str, values: Mapping[str, int]) -> int:
     return values[atom]
 
 
+def substitute(size: Size, values: Mapping[str, Size]) -> Size:
+    """With these sizes in the place of some symbols."""
+    if isinstance(size, int) or not any(name in values for name in size.symbols):
+        return size
+    return sum(factor * product(_substitute_atom(atom, values) for atom in atoms) for atoms, factor in size.terms)
+
+
+def _substitute_atom(atom: str, values: Mapping[str, Size]) -> Size:
+    if not isinstance(atom, Applied):
+        return values.get(atom, symbol(atom))
+    operands = [substitute(size, values) for size in atom.operands]
+    if atom.function == "div" and operands[1] == 0:  # which fails the run that gets there
+        return symbol(Applied.of("div", operands, atom.bounds))
+    return FUNCTIONS[atom.function](*operands)
+
+
 def _symbol_bounds(name: str) -> tuple[int, int]:
     return (-(2**63), 2**63 - 1) if name.startswith(SIGNED) else (0, MAX_DIMENSION)
 

@@ -40,18 +40,23 @@ def single_step(op: Map) -> tuple[str, list[Operand]] | None:
     return last[0], [values[index] for index in last[1]]
 
 
+def step_of(value: Operand | None) -> tuple[str, list[Operand]] | None:
+    """`single_step` of the map that makes it."""
+    return single_step(value.owner) if isinstance(value, SSAValue) and isinstance(value.owner, Map) else None
+
+
 class Editor:
     """Makes new ops just before an old one. What they leave unused is for `remove_dead_code`."""
 
     def __init__(self, before: Operation) -> None:
-        self._before = before
+        self.before = before
 
     def add(self, op: Op) -> SSAValue:
         return self.insert(op).result
 
     def insert(self, op: Op) -> Op:
-        assert self._before.parent is not None
-        self._before.parent.insert_op_before(op, self._before)
+        assert self.before.parent is not None
+        self.before.parent.insert_op_before(op, self.before)
         return op
 
     def map(self, function: str, *operands: Operand) -> SSAValue:

@@ -36,8 +36,9 @@ class _Parts:
         return edit.add(Linear(self.a, b, *filter(None, [self.bias]), layout=layout, relu=self.relu))
 
 
-def _products(entry: Entry) -> Iterator[tuple[Op, _Parts]]:
-    for op in nested_ops(entry.block):
+def _products(entry: Entry, fixed: set[SSAValue]) -> Iterator[tuple[Op, _Parts]]:
+    """Each is read only when its turn comes, as its operands may have been replaced by then."""
+    for op in list(nested_ops(entry.block)):
         if isinstance(op, MatMul) and element_of(op.result) == "f32":
             yield op, _Parts(op.operands[0], op.operands[1])
         elif isinstance(op, Linear) and op.layout != "panels":
@@ -45,6 +46,7 @@ def _products(entry: Entry) -> Iterator[tuple[Op, _Parts]]:
             if op.layout == "transposed":
                 rank = len(shape_of(b))
                 b = Editor(op).add(Transpose(b, axes=(*range(rank - 2), rank - 1, rank - 2)))
+                fixed.update([b] if op.operands[1] in fixed else [])
             yield op, _Parts(a, b, bias[0] if bias else None, op.relu)
 
 
@@ -95,7 +97,7 @@ def _absorb(op: Op, parts: _Parts, steps: list[tuple[Op, str, Operand]]) -> None
 def fold_batch_norms(entry: Entry) -> None:
     """A scale of each column after a product with a weight, as of a batch norm, goes into the weight."""
     fixed = fixed_values(entry)
-    for op, parts in list(_products(entry)):
+    for op, parts in _products(entry, fixed):
         if parts.b in fixed and not parts.relu:
             steps = list(
                 takewhile(lambda step: step[1] in ("add", "sub", "mul", "div"), _steps_after(op.result, fixed))
@@ -107,7 +109,7 @@ def fold_batch_norms(entry: Entry) -> None:
 def fuse_biases(entry: Entry) -> None:
     """A product adds its bias and applies a ReLU as it stores its sums, and reads a transposed matrix in place."""
     fixed = fixed_values(entry)
-    for op, parts in list(_products(entry)):
+    for op, parts in _products(entry, fixed):
         steps = []
         for step in (
             _steps_after(op.result, fixed) if isinstance(shape_of(op.result)[-1], int) and not parts.relu else ()
@@ -122,8 +124,8 @@ def fuse_biases(entry: Entry) -> None:
 
 def pack_weights(entry: Entry) -> None:
     """A weight is cut into the panels that the kernel reads as single streams."""
-    products, fixed = list(_products(entry)), fixed_values(entry)
-    for op, parts in products:
+    fixed = fixed_values(entry)
+    for op, parts in _products(entry, fixed):
         depth, columns, *more = shape_of(parts.b)
         if parts.b not in fixed or more or columns == 1:
             continue
