@@ -10,6 +10,7 @@
 
 #define apply_kernel AT_LEVEL(apply_kernel)
 #define attention_kernel AT_LEVEL(attention_kernel)
+#define bags_kernel AT_LEVEL(bags_kernel)
 #define dot_kernel AT_LEVEL(dot_kernel)
 #define gather_kernel AT_LEVEL(gather_kernel)
 #define map_kernel AT_LEVEL(map_kernel)
@@ -20,8 +21,8 @@
 #define sum_kernel AT_LEVEL(sum_kernel)
 #define top_k_kernel AT_LEVEL(top_k_kernel)
 #define weighted_sum_kernel AT_LEVEL(weighted_sum_kernel)
-ws_kernel apply_kernel, product_kernel, attention_kernel, dot_kernel, gather_kernel, map_kernel, rms_norm_kernel,
-    rope_kernel, softmax_kernel, sum_kernel, top_k_kernel, weighted_sum_kernel;
+ws_kernel apply_kernel, bags_kernel, product_kernel, attention_kernel, dot_kernel, gather_kernel, map_kernel,
+    rms_norm_kernel, rope_kernel, softmax_kernel, sum_kernel, top_k_kernel, weighted_sum_kernel;
 
 /* See ws_level. */
 #define find_largest_value AT_LEVEL(find_largest_value)

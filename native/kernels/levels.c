@@ -73,4 +73,4 @@ ws_kernel *ws_level_kernel(const ws_level *level, const char *name) {
     return own ? own : find_kernel(general, name);
 }
 
-bool ws_reads_any_address(const char *kernel) { return !strcmp(kernel, "take"); }
+bool ws_reads_any_address(const char *kernel) { return !strcmp(kernel, "take") || !strcmp(kernel, "bags"); }

@@ -7,6 +7,7 @@
 static const ws_named_kernel kernels[] = {
     {"apply", apply_kernel},
     {"attention", attention_kernel},
+    {"bags", bags_kernel},
     {"dot", dot_kernel},
     {"gather", gather_kernel},
     {"map", map_kernel},

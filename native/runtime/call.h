@@ -11,7 +11,7 @@
 #include "runtime/pool.h"
 #include "runtime/text.h"
 
-enum { WS_MAX_RANK = 8, WS_MAX_OPERANDS = 32, WS_MAX_PARAMETERS = 32 };
+enum { WS_MAX_RANK = 8, WS_MAX_OPERANDS = 512, WS_MAX_PARAMETERS = 32 };
 
 /* Contiguous and row-major, or in panels if `packed`. An absent input has no `data`. */
 typedef struct {

@@ -29,6 +29,17 @@ def test_inspect_shows_signatures(woodstar):
     assert signature["inputs"][2] == {"name": "viewed", "dtype": "int64", "shape": ["views"], "optional": False}
 
 
+def test_compile_explains_the_passes_and_any_can_be_switched_off(woodstar, tmp_path):
+    model = save(tmp_path, "(float[n] x) => (float[n] y) { t = Neg(x)  y = Relu(t) }")
+    assert "map of 2 steps: neg, max" in woodstar("compile", model, "--explain").out
+    assert "2 apply" in woodstar("compile", model, "--explain", "--disable-pass", "fuse-maps").out
+    scored = woodstar("predict", model, "--input", "-", "--disable-pass", "fuse-maps", stdin=b"x\n-2\n")
+    assert scored.out == "y\n2.0\n"
+    refused = woodstar("compile", model, "--disable-pass", "fuse")
+    assert refused.status == 1
+    assert "There is no pass named 'fuse'" in refused.err
+
+
 def test_compile_fills_the_cache_and_can_show_the_ir(woodstar, tmp_path, monkeypatch):
     model = save(tmp_path, "(float[n] x) => (float[n] y) { unused = Exp(x)  y = Tanh(x) }")
     ir = woodstar("compile", model, "--emit-ir").out

@@ -26,3 +26,12 @@ def at_guard_pages(arrays):
 def execute(entry, arrays, weights=None, disabled=(), level=None, threads=1):
     program = _native.Program(*load(entry, weights, disabled), level)
     return _native.Context(program, threads).call(entry.sym_name, at_guard_pages(arrays))
+
+
+def assert_agree(found, expected):
+    """Floats within 1e-5, and all else exactly."""
+    for ours, wanted in zip(found, expected, strict=True):
+        if wanted.dtype.kind == "f":
+            np.testing.assert_allclose(ours, wanted, rtol=1e-5, atol=1e-5, strict=True)
+        else:
+            np.testing.assert_array_equal(ours, wanted, strict=True)

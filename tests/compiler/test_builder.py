@@ -1,10 +1,12 @@
 """The builder against NumPy, through the evaluator and through the executor."""
 
+from functools import cache
+
 import numpy as np
 import pytest
 
 from tests.compiler.builder_cases import CASES
-from tests.compiler.running import execute
+from tests.compiler.running import at_guard_pages, load
 from woodstar.compiler import RANKING_PASS_NAMES
 from woodstar.compiler.builder import EntryBuilder
 from woodstar.compiler.ir.evaluator import evaluate
@@ -42,7 +44,15 @@ def test_a_call_means_what_numpy_says(name):
         check(CASES[name], evaluate(*build(CASES[name], given_as), None))
 
 
+@cache
+def plans(name):
+    """With fixed sizes and no pass, and with symbols and all passes."""
+    plain, arrays = build(CASES[name], "fixed")
+    return [load(plain, disabled=RANKING_PASS_NAMES), load(build(CASES[name], "symbolic")[0])], arrays
+
+
 @pytest.mark.parametrize("name", CASES)
-def test_the_executor_agrees(name):
-    check(CASES[name], execute(*build(CASES[name], "fixed"), disabled=RANKING_PASS_NAMES))
-    check(CASES[name], execute(*build(CASES[name], "symbolic")))
+def test_the_executor_agrees(runner, name):
+    compiled, arrays = plans(name)
+    for plan, weights in compiled:
+        check(CASES[name], runner.outputs(plan, weights, at_guard_pages(arrays), 2))

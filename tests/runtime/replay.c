@@ -1,6 +1,6 @@
 /* Runs a plan without Python, so that the kernels' tests also run under emulators and sanitizers.
  *
- * Usage: replay LEVEL THREADS run|KV_TYPE < request > results. replay.py writes the request: 64-bit numbers, and
+ * Usage: replay LEVEL THREADS run|call|KV_TYPE < request > results. replay.py writes the request: 64-bit numbers, and
  * blobs that start with their length. */
 #include <stdio.h>
 #include <stdlib.h>
@@ -8,7 +8,7 @@
 
 #include "runtime/step.h"
 
-enum { MOST = 64 };
+enum { MOST = 256 };
 
 static void check(ws_status status) {
     if (status == WS_OK) return;
@@ -29,12 +29,20 @@ static ws_bytes blob(void) {
     return (ws_bytes){data, bytes};
 }
 
-static int tensors(ws_tensor *read, size_t *bytes) {
+static int tensors(ws_tensor *read, size_t *bytes, ws_text *text) {
     int count = (int)number();
     for (int i = 0; i < count; i++) {
-        read[i] = (ws_tensor){.type = number() ? WS_I32 : WS_F32};
+        read[i] = (ws_tensor){.type = (ws_type)number()};
         read[i].rank = (int)number();
         for (int axis = 0; axis < read[i].rank; axis++) read[i].shape[axis] = number();
+        if (read[i].type == WS_STRING) {
+            ws_string *strings = read[i].data = calloc((size_t)ws_count(&read[i]), sizeof(ws_string));
+            for (int64_t at = 0; at < ws_count(&read[i]); at++) {
+                ws_bytes string = blob();
+                check(ws_text_add(text, string.data, string.bytes, &strings[at]));
+            }
+            continue;
+        }
         ws_bytes data = blob();
         read[i].data = (void *)data.data, bytes[i] = data.bytes;
     }
@@ -45,10 +53,32 @@ static void run(const ws_plan *plan, ws_executor *executor) {
     ws_tensor inputs[MOST], outputs[MOST];
     size_t bytes[MOST];
     ws_request request = {.entry = plan->entries, .inputs = inputs, .outputs = outputs};
-    request.input_count = tensors(inputs, bytes);
-    request.output_count = tensors(outputs, bytes);
+    request.input_count = tensors(inputs, bytes, NULL);
+    request.output_count = tensors(outputs, bytes, NULL);
     check(ws_execute(executor, &request));
     for (int i = 0; i < request.output_count; i++) fwrite(outputs[i].data, 1, bytes[i], stdout);
+}
+
+static void write_number(int64_t value) { fwrite(&value, sizeof value, 1, stdout); }
+static void write_blob(const void *data, size_t bytes) { write_number((int64_t)bytes), fwrite(data, 1, bytes, stdout); }
+
+static void call(const ws_entry *entry, ws_executor *executor) {
+    ws_tensor inputs[MOST], out;
+    size_t bytes[MOST];
+    ws_text *text = ws_executor_new_text(executor);
+    int count = tensors(inputs, bytes, text);
+    check(ws_execute(executor, &(ws_request){entry, inputs, .input_count = count, entry->output_count}));
+    write_number(entry->output_count);
+    for (int i = 0; i < entry->output_count; i++) {
+        check(ws_executor_result(executor, &entry->outputs[i], &out));
+        write_number(out.type), write_number(out.rank);
+        for (int axis = 0; axis < out.rank; axis++) write_number(out.shape[axis]);
+        if (out.type != WS_STRING) write_blob(out.data, (size_t)(ws_count(&out) * ws_types[out.type].block_bytes));
+        for (int64_t at = 0; out.type == WS_STRING && at < ws_count(&out); at++) {
+            ws_span string = ws_text_read(text, ((ws_string *)out.data)[at]);
+            write_blob(string.bytes, string.length);
+        }
+    }
 }
 
 static void steps(const ws_plan *plan, ws_executor *executor, const char *kv_type) {
@@ -69,7 +99,7 @@ static void steps(const ws_plan *plan, ws_executor *executor, const char *kv_typ
         }
         ws_tensor logits;
         size_t bytes;
-        tensors(&logits, &bytes);
+        tensors(&logits, &bytes, NULL);
         check(ws_step(executor, plan->entries, &packing, pieces, count, &logits));
         fwrite(logits.data, 1, bytes, stdout);
     }
@@ -88,7 +118,9 @@ int main(int argc, char **argv) {
     ws_executor *executor;
     check(ws_plan_load(encoded, weights, weight_count, level, &plan));
     check(ws_executor_new(plan, &(ws_executor_options){.threads = atoi(argv[2])}, &executor));
-    if (strcmp(argv[3], "run"))
+    if (!strcmp(argv[3], "call"))
+        call(plan->entries, executor);
+    else if (strcmp(argv[3], "run"))
         steps(plan, executor, argv[3]);
     else
         run(plan, executor);

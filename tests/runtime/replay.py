@@ -1,9 +1,11 @@
 """Builds replay.c for another CPU or with a sanitizer, and runs plans through it."""
 
+import io
 import os
 import shutil
 import struct
 import subprocess
+from math import prod
 from pathlib import Path
 
 import numpy as np
@@ -11,8 +13,10 @@ import pytest
 
 from tests.runtime.harness import Runner
 from woodstar.errors import WoodstarError
+from woodstar.runtime.plan import DTYPES
 
 ROOT = Path(__file__).parents[2]
+ELEMENTS = list(DTYPES.values())
 BUILDS = {
     "arm64": [
         "-DCMAKE_SYSTEM_NAME=Linux",
@@ -51,8 +55,22 @@ def blob(data):
 
 
 def tensors(arrays):
-    described = (numbers(a.dtype == np.int32, a.ndim, *a.shape) + blob(a.tobytes()) for a in arrays)
+    described = (numbers(ELEMENTS.index(a.dtype), a.ndim, *a.shape) + contents(a) for a in arrays)
     return numbers(len(arrays)) + b"".join(described)
+
+
+def contents(array):
+    return b"".join(map(blob, array.flat)) if array.dtype == object else blob(array.tobytes())
+
+
+def read_tensor(file):
+    def number():
+        return struct.unpack("<q", file.read(8))[0]
+
+    dtype, shape = ELEMENTS[number()], [number() for _ in range(number())]
+    if dtype.kind == "O":
+        return np.array([file.read(number()) for _ in range(prod(shape))], object).reshape(shape)
+    return np.frombuffer(file.read(number()), dtype).reshape(shape)
 
 
 class Replayer(Runner):
@@ -73,6 +91,11 @@ class Replayer(Runner):
         for out in outputs:
             out[...] = np.frombuffer(done.stdout, out.dtype, out.size, offset).reshape(out.shape)
             offset += out.nbytes
+        return done.stdout
+
+    def outputs(self, plan, weights, inputs, threads):
+        file = io.BytesIO(self.replay(plan, weights, threads, "call", tensors(inputs), []))
+        return [read_tensor(file) for _ in range(struct.unpack("<q", file.read(8))[0])]
 
     def run(self, plan, weights, inputs, outputs, threads):
         self.replay(plan, weights, threads, "run", tensors(inputs) + tensors(outputs), outputs)

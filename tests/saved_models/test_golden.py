@@ -14,12 +14,12 @@ from woodstar.compiler.frontends.tensorflow import OPS, import_tensorflow
 from woodstar.compiler.frontends.tensorflow.model import read_model
 from woodstar.compiler.ir.evaluator import evaluate
 from woodstar.formats.tensorflow_tensors import as_array
+from woodstar.ranking.program import without_passes
 
 CASES = golden_cases()
 
 
-class Unoptimised(Program):
-    _disabled_passes = tuple(RANKING_PASS_NAMES)
+Unoptimised = without_passes(RANKING_PASS_NAMES)
 
 
 def evaluator(path):

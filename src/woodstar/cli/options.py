@@ -38,6 +38,10 @@ OpsFiles = Annotated[
     list[str] | None,
     Option(metavar="FILE", help="A Python file that defines ops for a ranking model. May be repeated."),
 ]
+DisabledPasses = Annotated[
+    list[str] | None,
+    Option("--disable-pass", metavar="NAME", help="Compile without this pass; --explain names them. May be repeated."),
+]
 Threads = Annotated[
     int | None, Option("--threads", "-t", min=1, metavar="N", help="By default, one for each physical core.")
 ]

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from typer import BadParameter, Option, Typer
 
 from woodstar.cli import output
-from woodstar.cli.options import OpsFiles, RankingModel, Threads
+from woodstar.cli.options import DisabledPasses, OpsFiles, RankingModel, Threads
 from woodstar.errors import WoodstarError
 
 if TYPE_CHECKING:
@@ -52,6 +52,7 @@ def predict(
         Literal["keep", "trim"] | None, Option(help="What to do with spaces around a string in CSV.")
     ] = None,
     ops: OpsFiles = None,
+    disabled: DisabledPasses = None,
     threads: Threads = None,
     as_json: Annotated[bool, Option("--json", help="Print JSON Lines, or with --expect the report as JSON.")] = False,
 ) -> None:
@@ -61,10 +62,10 @@ def predict(
     if not all(name and given for name, _, given in (each.partition("=") for each in columns or ())):
         raise BadParameter("write it as INPUT=COLUMN or INPUT=COLUMN,COLUMN.", param_hint="'--columns'")
 
-    from woodstar.ranking import Program
     from woodstar.ranking.batch.scoring import Job, score
     from woodstar.ranking.batch.table import TextOptions
     from woodstar.ranking.batch.writers import text_writer
+    from woodstar.ranking.program import without_passes
     from woodstar.ranking.user_ops import read_ops
 
     job = Job(
@@ -82,7 +83,7 @@ def predict(
     )
     if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.isatty():
         sys.stdout.reconfigure(encoding="utf-8")  # a kept key must survive any locale
-    with Program(model, threads=threads, ops=read_ops(ops or ())) as program:
+    with without_passes(disabled or ())(model, threads=threads, ops=read_ops(ops or ())) as program:
         report = score(program, job, lambda specs: text_writer("jsonl" if as_json else "csv", specs, output.write))
     if report is not None:
         (_write_json if as_json else _print)(report)

@@ -9,17 +9,20 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from woodstar.compiler.explanation import Explanation
 from woodstar.compiler.ir.core import Entry
 from woodstar.compiler.lowering import lower_entries
 from woodstar.compiler.lowering.limits import apply_fits
 from woodstar.compiler.passes import check_names
 from woodstar.compiler.passes.fold_constants import fold_constants
+from woodstar.compiler.passes.fuse_bags import fuse_bags
 from woodstar.compiler.passes.fuse_linears import fold_batch_norms, fuse_biases, pack_weights
 from woodstar.compiler.passes.fuse_maps import fuse_maps
+from woodstar.compiler.passes.merge_bags import merge_bags
 from woodstar.compiler.passes.prepare_weights import prepare_weights
 from woodstar.compiler.passes.remove_dead_code import remove_dead_code
-from woodstar.compiler.passes.share_subexpressions import share_subexpressions
 from woodstar.compiler.passes.remove_redundant import remove_redundant
+from woodstar.compiler.passes.share_subexpressions import share_subexpressions
 from woodstar.compiler.passes.unify_sizes import unify_sizes
 from woodstar.formats.blocks import Bytes
 from woodstar.formats.extent import Extent
@@ -27,22 +30,25 @@ from woodstar.runtime import _native
 from woodstar.runtime.plan import DTYPES, Plan, Weight
 from woodstar.runtime.plan_file import encode_plan
 
+Pass: TypeAlias = Callable[[Entry], list[str] | None]  # which may give its near misses
 Values: TypeAlias = Mapping[str, Extent | NDArray[Any]]
 
 _ALIGNMENT = 64
 _STORED = DTYPES | {"f16": np.dtype(np.float16), "bf16": np.dtype(np.uint16)}
 
-_BEFORE_PREPARING: dict[str, Callable[[Entry], None]] = {
+_BEFORE_PREPARING: dict[str, Pass] = {
     "unify-sizes": unify_sizes,
     "remove-redundant": remove_redundant,
     "fold-constants": fold_constants,
     "share-subexpressions": share_subexpressions,
+    "fuse-bags": fuse_bags,
+    "merge-bags": merge_bags,
     "fold-batch-norms": fold_batch_norms,
     "fuse-biases": fuse_biases,
     "pack-weights": pack_weights,
 }
 # Earlier, it would join work on weights to work on a request.
-_AFTER_PREPARING: dict[str, Callable[[Entry], None]] = {"fuse-maps": partial(fuse_maps, fits=apply_fits)}
+_AFTER_PREPARING: dict[str, Pass] = {"fuse-maps": partial(fuse_maps, fits=apply_fits)}
 RANKING_PASS_NAMES = ("remove-dead-code", *_BEFORE_PREPARING, "prepare-weights", *_AFTER_PREPARING)
 
 
@@ -70,20 +76,30 @@ class Compiled:
         return _bound(self.plan, values)
 
 
-def compile_entries(entries: Sequence[Entry], *, disabled_passes: Collection[str] = ()) -> Compiled:
-    """The passes edit the entries."""
+def compile_entries(
+    entries: Sequence[Entry], *, disabled_passes: Collection[str] = (), explanation: Explanation | None = None
+) -> Compiled:
+    """The passes edit the entries. An explanation is told what each does."""
     check_names(disabled_passes, RANKING_PASS_NAMES)
 
-    def run(passes: Mapping[str, Callable[[Entry], None]]) -> None:
-        for entry in entries:
-            for name in (name for name in passes if name not in disabled_passes):
-                passes[name](entry)
-                # The next pass may ask who uses a value.
-                if "remove-dead-code" not in disabled_passes:
-                    remove_dead_code(entry)
+    def record(name: str, misses: Sequence[str] = ()) -> None:
+        if explanation:
+            explanation.record(name, entries, misses)
 
+    def run(passes: Mapping[str, Pass]) -> None:
+        for name in (name for name in passes if name not in disabled_passes):
+            misses = [miss for entry in entries for miss in passes[name](entry) or ()]
+            # The next pass may ask who uses a value.
+            for entry in entries if "remove-dead-code" not in disabled_passes else ():
+                remove_dead_code(entry)
+            record(name, misses)
+
+    record("imported")
     run(_BEFORE_PREPARING)
-    prepare = None if "prepare-weights" in disabled_passes else prepare_weights(entries)
+    prepare = None
+    if "prepare-weights" not in disabled_passes:
+        prepare = prepare_weights(entries)
+        record("prepare-weights")
     run(_AFTER_PREPARING)
     return Compiled(entries, lower_entries(entries), lower_entries([prepare]) if prepare else None)
 

@@ -4,6 +4,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 from woodstar.compiler import compile_entries
+from woodstar.compiler.explanation import Explanation
 from woodstar.compiler.frontends.imported import Imported
 from woodstar.ranking.extra import needing_extra
 from woodstar.ranking.prepared import Prepared
@@ -20,8 +21,11 @@ def build(path: Path, ops: Ops, disabled_passes: Collection[str]) -> Prepared:
     return Prepared(encode_plan(compiled.plan), imported.signatures, compiled.bind(imported.weights), files)
 
 
-def print_ir(path: Path, ops: Ops) -> str:
-    return compile_entries(_import_model(path, ops).entries).ir()
+def describe(path: Path, ops: Ops, disabled_passes: Collection[str], *, ir: bool, explain: bool) -> str:
+    """The IR after the passes, or what they did, or both."""
+    entries, explanation = _import_model(path, ops).entries, Explanation()
+    compiled = compile_entries(entries, disabled_passes=disabled_passes, explanation=explanation)
+    return "\n\n".join(([compiled.ir()] if ir else []) + [explanation.text(entries, compiled.plan)] * explain)
 
 
 def _import_model(path: Path, ops: Ops) -> Imported:

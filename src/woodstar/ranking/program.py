@@ -42,7 +42,7 @@ class Program:
     `model` is an ONNX file, a SavedModel folder or a frozen GraphDef. docs/ranking.md describes every option.
     """
 
-    # Tests vary this.
+    # See `without_passes`.
     _disabled_passes: Sequence[str] = ()
 
     def __init__(self, model: str | os.PathLike[str], *, threads: int | None = None, ops: Ops | tuple[()] = ()) -> None:
@@ -109,14 +109,22 @@ class Program:
         return contexts
 
 
+def without_passes(names: Iterable[str]) -> type[Program]:
+    """For Woodstar's own commands, tests and benchmarks. The names of passes are not public."""
+
+    class Variant(Program):
+        _disabled_passes = tuple(names)
+
+    return Variant
+
+
 def _call(contexts: _Contexts, entry: str, intake: Intake, inputs: Mapping[str, Any]) -> list[NDArray[Any]]:
     """With hundreds of inputs, checking each in Python would cost more than the run. So the executor looks first."""
     values = intake.ordered(inputs)
-    if set(map(type, values)) <= {np.ndarray}:  # a subclass, such as a masked array, may mean more than its data
-        try:
-            return contexts.call(entry, values)
-        except TypeError:  # another dtype or layout; nothing has run
-            pass
+    try:
+        return contexts.call(entry, values)
+    except TypeError:  # another class, dtype or layout; nothing has run
+        pass
     return contexts.call(entry, intake.converted(values))
 
 

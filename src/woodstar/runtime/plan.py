@@ -45,6 +45,8 @@ DTYPES: dict[str, np.dtype[Any]] = {
 
 MAX_RANK = 8
 MAX_CALL_OPERANDS = 32  # inputs and outputs together
+MAX_BAG_OPERANDS = 509  # which only `bags` may have, besides its forms, advice and output
+MAX_TRIPS = 2**24
 MAX_CALL_PARAMETERS = 32
 MAX_NESTING = 64  # of repeats
 PANEL_COLUMNS = 32
@@ -97,7 +99,7 @@ class Call:
     parameters: tuple["Size | float", ...] = ()
     label: str = ""
     binds: tuple[str, ...] = ()
-    advice: str = ""
+    advice: str | None = None
 
 
 # A task is a run of calls. The tasks of a stage run at once, each on one thread, and share no slot that any of them
@@ -108,7 +110,7 @@ Stage: TypeAlias = "tuple[Task, ...] | Repeat"
 
 @dataclass(frozen=True)
 class Repeat:
-    """Runs its stages up to `trips` times, and never above 2 ** 24, for as long as `proceed` is not zero.
+    """Runs its stages up to `trips` times, and never above MAX_TRIPS, for as long as `proceed` is not zero.
 
     `proceed` is a number or a symbol. The symbol `counter` has the number of trips done. A branch repeats at most once.
     """

@@ -152,7 +152,7 @@ class _Encoder:
             return self.task(task)
 
     def call(self, call: Call) -> Words:
-        words = [self.name(call.kernel), self.name(call.label or call.kernel), self.name(call.advice)]
+        words = [self.name(call.kernel), self.name(call.label or call.kernel), self.name(call.advice or "")]
         words += len(call.inputs) + len(call.outputs), len(call.outputs)
         words += _listed(call.inputs, self.operand)[1:]
         parameters = _listed(call.parameters, self.parameter)

@@ -14,13 +14,13 @@ from woodstar.compiler.ir.op import Yield
 from woodstar.compiler.ir.sizes import Shape, Size, greatest, is_negative, least, symbol, symbols_in
 from woodstar.compiler.ir.types import ELEMENTS, TensorType
 from woodstar.errors import WoodstarError
+from woodstar.runtime.plan import MAX_TRIPS
 
 Branch: TypeAlias = Callable[[], Sequence[TensorLike]]
 Body: TypeAlias = Callable[[Tensor, list[Tensor]], tuple[TensorLike, Sequence[TensorLike], Sequence[TensorLike]]]
 
 # A loop that would go on for this long fails its run.
-MOST_TRIPS = 2**24
-_ENDLESS = f"A loop needs {MOST_TRIPS:,} iterations or more."
+_ENDLESS = f"A loop needs {MAX_TRIPS:,} iterations or more."
 
 
 class _Trace(NamedTuple):
@@ -76,12 +76,12 @@ class Control(Products):
         tensors may change their sizes. `body` is called a few times, to find out what changes.
         """
         start, proceed = [self._tensor(x) for x in initial], self._condition(proceed)
-        limit = MOST_TRIPS if trips is None else greatest(self.size(trips), 0)
+        limit = MAX_TRIPS if trips is None else greatest(self.size(trips), 0)
         changing, trace = self._settle(body, start)
         done: Size = symbol(trace.binds[0])
         if proceed is trace.proceed is self.constant(True):
             done = limit
-            self._require(is_negative(MOST_TRIPS - 1 - done), _ENDLESS)
+            self._require(is_negative(MAX_TRIPS - 1 - done), _ENDLESS)
 
         # A tensor whose sizes the body decides is collected flat, beside its shape.
         loose = [not trace.own_symbols.isdisjoint(symbols_in(x.shape)) for x in trace.stacked]
@@ -99,12 +99,12 @@ class Control(Products):
                 *[self._value(x) for x in (proceed, *(start[i] for i in changing))],
                 regions=[region],
                 types=[*region.block.arg_types, *types],
-                trips=least(limit, MOST_TRIPS),
+                trips=least(limit, MAX_TRIPS),
                 binds=(*trace.binds, *totals),
             )
         results = iter(self._add(op))
-        if done != limit and least(limit, MOST_TRIPS - 1) != limit:
-            self._require(is_negative(MOST_TRIPS - 1 - done), _ENDLESS)
+        if done != limit and least(limit, MAX_TRIPS - 1) != limit:
+            self._require(is_negative(MAX_TRIPS - 1 - done), _ENDLESS)
         carried = [next(results) if index in changing else x for index, x in enumerate(start)]
         stacked = []
         for x, is_loose in zip(trace.stacked, loose, strict=True):

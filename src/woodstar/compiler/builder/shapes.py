@@ -11,9 +11,9 @@ from woodstar.compiler.builder.arithmetic import Arithmetic
 from woodstar.compiler.builder.graph import INT64, MOST_SIZES, normal_axes, normal_axis, verified
 from woodstar.compiler.builder.tensor import ShapeLike, SizeLike, Tensor, TensorLike
 from woodstar.compiler.ir.core import broadcast
-from woodstar.compiler.ir.sizes import MAX_DIMENSION, Shape, Size, bounds, greatest, is_negative, least, product
+from woodstar.compiler.ir.sizes import MAX_DIMENSION, Shape, Size, bounds, greatest, is_negative, product
 from woodstar.compiler.ir.types import Array, with_size
-from woodstar.compiler.ir.views import Broadcast, Concat, Iota, Slice, Transpose
+from woodstar.compiler.ir.views import Broadcast, Concat, Iota, Slice, Transpose, python_slice
 from woodstar.errors import WoodstarError
 from woodstar.runtime.plan import MAX_CALL_OPERANDS
 
@@ -155,24 +155,8 @@ class Shapes(Arithmetic):
         if not isinstance(stride := self.size(step), int) or not stride:
             raise WoodstarError("A slice's step must be a constant other than 0.")
         stride = max(min(stride, MAX_DIMENSION), -MAX_DIMENSION)
-        low, high = (0, size) if stride > 0 else (-1, size - 1)
-
-        def place(given: SizeLike | None, default: Size) -> Size:
-            if given is None:
-                return default
-            position = self.size(given)
-            if isinstance(position, int) and abs(position) >= MAX_DIMENSION:
-                return high if position > 0 else low
-            return self._from_end(greatest(least(position, 2**62), -(2**62)), size)
-
-        # A start beyond the far end, or a stop before the near one, just leaves no places.
-        if stride > 0:
-            first = greatest(place(start, low), low)
-            span = least(place(stop, high), high) - first
-        else:
-            first = least(place(start, high), high)
-            span = first - greatest(place(stop, low), low)
-        return self._slice(x, axis, first, greatest((span + abs(stride) - 1) // abs(stride), 0), stride)
+        ends = (None if end is None else self.size(end) for end in (start, stop))
+        return self._slice(x, axis, *python_slice(size, next(ends), next(ends), stride), stride)
 
     def _from_end(self, position: Size, size: Size) -> Size:
         return position + is_negative(position) * size

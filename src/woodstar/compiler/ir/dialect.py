@@ -6,6 +6,7 @@ from xdsl.ir import Dialect
 from xdsl.parser import Parser
 
 from woodstar.compiler.ir import (
+    bags,
     checks,
     composites,
     control,
@@ -35,7 +36,7 @@ WS = Dialect(
         *(views.Slice, views.Transpose, views.Broadcast, views.Concat, views.Bitcast, views.Iota),
         *(ordering.Scan, ordering.Argsort, ordering.Search),
         *(sparse.Scatter, sparse.Segment, sparse.Unique, sparse.Nonzero),
-        *(sparse.FillEmptyRows, sparse.Partition, sparse.Stitch),
+        *(sparse.FillEmptyRows, sparse.Partition, sparse.Stitch, bags.Bags),
         *(checks.Sizes, checks.ReadSize, checks.NameSize, checks.Check, checks.Require),
         *(hashes.Hash, tables.IndexKeys, tables.FindKeys, tables.ReadStrings),
         *(strings.StringLength, strings.Substring, strings.Strip, strings.Translate),

@@ -8,10 +8,32 @@ from xdsl.ir import Attribute
 
 from woodstar.compiler.ir.core import Alias
 from woodstar.compiler.ir.op import Array, Environment, Op, Setting
-from woodstar.compiler.ir.sizes import Size
+from woodstar.compiler.ir.sizes import MAX_DIMENSION, Size, greatest, is_negative, least
 from woodstar.compiler.ir.types import NUMBERS, TensorType, axis_of, element_of, require, shape_of, with_size
 from woodstar.errors import WoodstarError
 from woodstar.runtime.plan import DTYPES
+
+
+def python_slice(size: Size, start: Size | None, stop: Size | None, step: int) -> tuple[Size, Size]:
+    """The first place of `[start:stop:step]`, and the number of places."""
+    low, high = (0, size) if step > 0 else (-1, size - 1)
+
+    def place(position: Size | None, default: Size) -> Size:
+        if position is None:
+            return default
+        if isinstance(position, int) and abs(position) >= MAX_DIMENSION:
+            return high if position > 0 else low
+        position = greatest(least(position, 2**62), -(2**62))
+        return position + is_negative(position) * size
+
+    # A start beyond the far end, or a stop before the near one, just leaves no places.
+    if step > 0:
+        first = greatest(place(start, low), low)
+        span = least(place(stop, high), high) - first
+    else:
+        first = least(place(start, high), high)
+        span = first - greatest(place(stop, low), low)
+    return first, greatest((span + abs(step) - 1) // abs(step), 0)
 
 
 class Slice(Op):

@@ -7,8 +7,7 @@ from xdsl.ir import SSAValue
 
 from woodstar.compiler.ir.core import Entry, entries
 from woodstar.compiler.ir.types import tensor_type
-from woodstar.compiler.lowering import strings as _strings  # noqa: F401 (it registers its ops)
-from woodstar.compiler.lowering.blame import Blame
+from woodstar.compiler.lowering import bags, strings  # noqa: F401 (they register their ops)
 from woodstar.compiler.lowering.blocks import Blocks, as_stages, copy
 from woodstar.compiler.lowering.buffers import Buffers, Tables, plan_shape
 from woodstar.compiler.lowering.calls import lower_step_op
@@ -29,7 +28,9 @@ def lower_entries(given: Iterable[Entry], *, are_steps: bool = False) -> plan.Pl
 
 def _lower_entry(entry: Entry, tables: Tables, is_step: bool) -> plan.Entry:
     buffers = Buffers(entry, tables)
-    blocks = Blocks(buffers, lower_step_op, lambda _: "") if is_step else Blocks(buffers, lower_op, Blame(entry).advice)
+    blocks = (
+        Blocks(buffers, lower_step_op, lambda _: "") if is_step else Blocks(buffers, lower_op, buffers.blame.advice)
+    )
     stages = as_stages(blocks.steps(entry.block))
     inputs, outputs = _ports(entry.inputs, entry.block.args), _ports(entry.outputs, entry.returned)
     # An output that is an input, a weight, a constant or another output has no call of its own yet.

@@ -11,6 +11,7 @@ from woodstar.compiler.ir.core import Entry, Scope, block_ops, yielded
 from woodstar.compiler.ir.op import Op
 from woodstar.compiler.ir.sizes import SIGNED, symbols_in
 from woodstar.compiler.ir.types import shape_of
+from woodstar.compiler.ir.views import Broadcast
 
 _MOST_NAMES = 4
 
@@ -29,7 +30,12 @@ class Blame:
         self._trace(entry.block)
 
     def advice(self, op: Op) -> str:
-        inputs = self._of(op.suspects) or self._of_symbols(op.symbols)
+        return self._sentence(self._of(op.suspects) or self._of_symbols(op.symbols))
+
+    def about(self, values: Iterable[SSAValue]) -> str:
+        return self._sentence(self._of(values))
+
+    def _sentence(self, inputs: int) -> str:
         names = [f"{name!r:.80}" for index, name in enumerate(self._names) if inputs >> index & 1]
         if len(names) > _MOST_NAMES:
             names[_MOST_NAMES - 1 :] = [f"{len(names) - _MOST_NAMES + 1} others"]
@@ -48,6 +54,8 @@ class Blame:
             inputs = self._of(op.operands)
             if isinstance(op, Sizes):  # a dimension is seldom at fault, but a number that was read as a size may be
                 inputs = self._of_symbols(name for name in op.symbols if name.startswith(SIGNED))
+            if isinstance(op, Broadcast) and not inputs:
+                inputs = self._of_symbols(op.symbols)
             if isinstance(op, Scope):
                 for inner in op.blocks:
                     self._values.update(dict.fromkeys(inner.args, inputs))

@@ -48,7 +48,7 @@ class Blocks:
             elif not isinstance(op, Weight | Constant | Reshape):
                 lowered, advice = self._lower_op(op, self._buffers), self._advice(op)
                 for call in [lowered] if isinstance(lowered, Call) else lowered:
-                    yield replace(call, advice=advice) if advice and not call.advice else call
+                    yield replace(call, advice=advice) if advice and call.advice is None else call
             self._buffers.finish(op)
 
     def _region(self, block: Block, ending: Callable[[], Steps]) -> tuple[Stage, ...]:

@@ -11,6 +11,7 @@ from woodstar.compiler.ir.core import Constant, Entry, Reshape, Scope, Weight, v
 from woodstar.compiler.ir.op import producer
 from woodstar.compiler.ir.sizes import Applied, Shape, Size, product, resolve
 from woodstar.compiler.ir.types import ELEMENTS, Array, CacheType, shape_of, tensor_type
+from woodstar.compiler.lowering.blame import Blame
 from woodstar.compiler.lowering.limits import LoweringError
 from woodstar.runtime import plan
 from woodstar.runtime.plan import Operand, Space
@@ -115,6 +116,7 @@ class Buffers:
 
     def __init__(self, entry: Entry, tables: Tables) -> None:
         self._tables = tables
+        self.blame = Blame(entry)
         self._slots = Slots()
         self._places: dict[SSAValue, tuple[Space, int]] = {
             argument: (Space.INPUT, index) for index, argument in enumerate(entry.block.args[: len(entry.inputs)])

@@ -6,13 +6,13 @@ import numpy as np
 from xdsl.ir import SSAValue
 
 from woodstar.compiler.ir.checks import Sizes
-from woodstar.compiler.ir.core import Constant, Gather, Map, Reshape
+from woodstar.compiler.ir.core import Constant, Gather, Map, Reshape, viewed
 from woodstar.compiler.ir.hashes import Hash
 from woodstar.compiler.ir.ordering import Search
 from woodstar.compiler.ir.scalar import Number
 from woodstar.compiler.ir.sizes import Size, bounds
-from woodstar.compiler.ir.sparse import Nonzero, Unique
-from woodstar.compiler.ir.types import INTEGERS, element_of, shape_of
+from woodstar.compiler.ir.sparse import FillEmptyRows, Nonzero, Unique
+from woodstar.compiler.ir.types import INTEGERS, axis_of, element_of, shape_of
 from woodstar.compiler.ir.views import Broadcast, Iota, Slice, Transpose
 from woodstar.compiler.passes.editing import Operand, single_step
 from woodstar.runtime.plan import DTYPES
@@ -38,6 +38,21 @@ def uniform(x: Operand) -> Any:
     return first.item() if array.size and array.tobytes() == first.tobytes() * array.size else None
 
 
+def first_column(x: SSAValue) -> SSAValue | None:
+    """The matrix, if this is its first column."""
+    match op := viewed(x).owner:
+        case Slice() if (op.start, op.length) == (0, 1):
+            pass
+        case Gather() if shape_of(op.operands[1]) == (1,) and uniform(op.operands[1]) == 0:
+            pass
+        case _:
+            return None
+    matrix = op.operands[0]
+    if len(shape_of(matrix)) != 2 or axis_of(matrix, op.axis) != 1:
+        return None
+    return viewed(matrix) if shape_of(viewed(matrix))[1:] == shape_of(matrix)[1:] else matrix
+
+
 def extremes(x: Operand, depth: int = _DEEPEST) -> tuple[Size, Size] | None:
     """Sizes that all of an integer tensor's elements lie between."""
     if not isinstance(x, SSAValue):
@@ -59,6 +74,8 @@ def extremes(x: Operand, depth: int = _DEEPEST) -> tuple[Size, Size] | None:
             return 0, shape_of(op.operands[0])[-1]
         case Hash() if op.buckets:
             return 0, op.buckets - 1
+        case Slice() if (indices := first_column(x)) and isinstance(filled := indices.owner, FillEmptyRows):
+            return 0, filled.rows - 1
         case Reshape() | Broadcast() | Gather() | Slice() | Transpose():
             return extremes(op.operands[0], depth - 1)
         case Map() if op.is_cast and (step := single_step(op)) and (found := extremes(step[1][0], depth - 1)):
@@ -81,7 +98,9 @@ def uncast(ids: SSAValue) -> SSAValue:
     """The i32 or i64 tensor that has the same values and is nearest to their source."""
     while isinstance(op := ids.owner, Map) and op.is_cast and len(op.operands) == 1:
         source = op.operands[0]
-        if not {element_of(source), element_of(ids)} <= {"i32", "i64"} or not (element_of(ids) == "i64" or extremes(ids)):
+        if not {element_of(source), element_of(ids)} <= {"i32", "i64"} or not (
+            element_of(ids) == "i64" or extremes(ids)
+        ):
             break
         ids = source
     return ids

@@ -1,4 +1,4 @@
-"""Rules that replace an op by less work. A float keeps its bits, but a request may pass where a dropped op failed it."""
+"""Rules that replace an op by less work. A float keeps its bits, but a request may pass that a dropped op failed."""
 
 from itertools import accumulate
 
@@ -6,16 +6,16 @@ import numpy as np
 from xdsl.ir import SSAValue
 
 from woodstar.compiler.ir.checks import Check, NameSize, ReadSize, Require, Sizes
-from woodstar.compiler.ir.core import Constant, Entry, Gather, Map, Reduce, Reshape, broadcast, viewed
+from woodstar.compiler.ir.core import Constant, Entry, Gather, Map, Reduce, Reshape, viewed
 from woodstar.compiler.ir.interpreter import fold
 from woodstar.compiler.ir.op import Op, producer
 from woodstar.compiler.ir.scalar import literal
-from woodstar.compiler.ir.sizes import SIGNED, Polynomial, Shape, Size, product, symbol, symbols_in
+from woodstar.compiler.ir.sizes import SIGNED, Polynomial, Shape, Size, product, symbols_in
 from woodstar.compiler.ir.sparse import FillEmptyRows, Nonzero, Partition, Unique
-from woodstar.compiler.ir.types import FLOATS, TensorType, axis_of, element_of, shape_of, with_size
+from woodstar.compiler.ir.types import FLOATS, TensorType, axis_of, element_of, shape_of
 from woodstar.compiler.ir.views import Broadcast, Concat, Iota, Slice, Transpose
 from woodstar.compiler.passes.editing import Operand, single_step, step_of
-from woodstar.compiler.passes.facts import are_places, at_most, extremes, uncast, uniform
+from woodstar.compiler.passes.facts import are_places, at_most, extremes, first_column, uncast, uniform
 from woodstar.compiler.passes.rewriting import Rewriting, Rules, restate
 from woodstar.runtime.plan import DTYPES
 
@@ -62,7 +62,11 @@ def _broadcast_once(op: Broadcast, edit: Rewriting) -> SSAValue | None:
     if product(shape_of(x)) == product(shape):
         return edit.reshape(x, shape)
     inner = producer(x, Broadcast)
-    return _stretched(edit, inner.operands[0], shape) if inner and _fits(shape_of(inner.operands[0]), shape_of(x)) else None
+    return (
+        _stretched(edit, inner.operands[0], shape)
+        if inner and _fits(shape_of(inner.operands[0]), shape_of(x))
+        else None
+    )
 
 
 @RULES.on(Transpose)
@@ -196,19 +200,6 @@ def _all_places(op: Nonzero, edit: Rewriting) -> SSAValue | None:
     return edit.add(Iota(count=count))
 
 
-def first_column(x: SSAValue) -> SSAValue | None:
-    """The matrix, if this is its first column."""
-    match op := viewed(x).owner:
-        case Slice() if (op.start, op.length) == (0, 1):
-            pass
-        case Gather() if shape_of(op.operands[1]) == (1,) and uniform(op.operands[1]) == 0:
-            pass
-        case _:
-            return None
-    matrix = op.operands[0]
-    return matrix if len(shape_of(matrix)) == 2 and axis_of(matrix, op.axis) == 1 else None
-
-
 def _rows_counted(x: SSAValue) -> Size | None:
     """If it is one more than the last row of a sparse tensor that has no empty one: the number of rows."""
     for wanted in ("add", 1), ("max", -1):
@@ -216,10 +207,10 @@ def _rows_counted(x: SSAValue) -> Size | None:
         if not step or (step[0], uniform(step[1][-1])) != wanted or not isinstance(operand := step[1][0], SSAValue):
             return None
         x = operand
-    largest = producer(viewed(x), Reduce)
+    largest = producer(viewed(uncast(x)), Reduce)
     if not largest or largest.kind != "max" or len(shape_of(largest.operands[0])) != 1:
         return None
-    indices = first_column(largest.operands[0])
+    indices = first_column(uncast(largest.operands[0]))
     filled = producer(indices, FillEmptyRows) if indices else None
     return filled.rows if filled and indices is filled.results[0] else None
 

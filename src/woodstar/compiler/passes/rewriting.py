@@ -1,7 +1,7 @@
 """Applies small rules to each op in order, and to the ops that they make. A rule may also find a symbol's value."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Any, TypeAlias, TypeVar
 
 from xdsl.ir import Block, Operation, SSAValue
@@ -17,6 +17,10 @@ from woodstar.compiler.passes.editing import Editor
 # A rule gives what replaces its op's only result, or a list for any other number of results, or None.
 Rule: TypeAlias = Callable[[Any, "Rewriting"], SSAValue | list[SSAValue] | None]
 R = TypeVar("R", bound=Rule)
+
+
+class Miss(Exception):
+    """Raised by a rule for an op that it nearly fits. The message is a clause that says what stands in the way."""
 
 
 class Rules:
@@ -88,9 +92,13 @@ class Rewriting(Editor):
     def __init__(self, rules: Rules) -> None:
         self._rules, self._sizes = rules, Substitution()
         self._visited: set[Operation] = set()
+        self._misses: list[str] = []
+        self.notes: dict[Hashable, Any] = {}  # for rules to leave for one another
 
-    def run(self, entry: Entry) -> None:
+    def run(self, entry: Entry) -> list[str]:
+        """Returns the near misses."""
         self._walk(entry.block)
+        return self._misses
 
     def add(self, op: Op) -> SSAValue:
         return self._visit(self.insert(op))[0]
@@ -116,7 +124,13 @@ class Rewriting(Editor):
 
     def _visit(self, op: Op) -> list[SSAValue]:
         outer, self.before = self.before, op
-        found = next((new for rule in self._rules.by_kind.get(type(op), ()) if (new := rule(op, self)) is not None), None)
+        found = None
+        for rule in self._rules.by_kind.get(type(op), ()):
+            try:
+                if (found := rule(op, self)) is not None:
+                    break
+            except Miss as miss:
+                self._misses.append(f"A {op.name.removeprefix('ws.')} stays, since {miss}.")
         self.before = outer
         if found is None:
             self._visited.add(op)

@@ -1,0 +1,3 @@
+from tests.runtime.conftest import runner
+
+__all__ = ["runner"]
