@@ -7,6 +7,7 @@ import pytest
 
 from tests.llm.scripted import TEMPLATES, TOOLS, WEATHER, Script, write_model
 from woodstar import LLM, WoodstarError
+from woodstar.llm.dialect import find_tool_format
 from woodstar.llm.results import join_pieces
 
 ASK = [{"role": "user", "content": "Rain?"}]
@@ -144,6 +145,25 @@ def test_one_call_ends_the_answer_unless_they_may_be_parallel(answer, name):
 def test_untidy_calls_are_read_and_broken_ones_stay_text(answer, name, says, text, calls):
     done = answer(name, says, tools=TOOLS)
     assert (done.text, [call.arguments for call in done.tool_calls]) == (says if text is None else text, calls)
+
+
+@pytest.mark.parametrize(
+    ("name", "says"),
+    [
+        ("tags", '<tool_call>{"name": "weather", "arguments": {"town": "\\u00c5s", "hot": true}}</tool_call>'),
+        ("minicpm", '<function name="weather"><param name="town">Ås</param><param name="hot">True</param></function>'),
+    ],
+)
+def test_a_strict_tool_lets_a_model_spell_values_as_it_has_learnt(answer, speakers, name, says):
+    parameters = {"properties": {"town": {"type": "string"}, "hot": {"type": "boolean"}}}
+    done = answer(name, says, tools=tools(parameters=parameters, strict=True))
+    assert summary(done) == ("", "", [("weather", {"town": "Ås", "hot": True})], "tool_calls")
+    assert says in speakers[name][0].vocab.decode(done.token_ids)
+
+
+@pytest.mark.parametrize("other", ["<arg_key>", "<seed:tool_call>", "<tool_calls>"])
+def test_a_format_that_only_resembles_a_known_one_is_not_taken_for_it(other):
+    assert (find_tool_format(TEMPLATES["tags"]) is None, find_tool_format(TEMPLATES["tags"] + other)) == (False, None)
 
 
 def test_a_call_that_is_cut_off_is_no_call(answer):

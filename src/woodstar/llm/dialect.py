@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from woodstar.llm.tool_formats import ToolFormat
 
 _THOUGHT_TAGS = (("<think>", "</think>"), ("[THINK]", "[/THINK]"))
+_LOOKALIKES = ("<arg_key>", "<seed:tool_call>", "<tool_calls>")  # of formats that share markers with those below
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,6 @@ def find_tool_format(source: str) -> "ToolFormat | None":
         (("<tool_call>", "arguments"), tool_formats.JsonInTags),
         (("ipython", '"parameters"'), tool_formats.Llama),
     )
-    if "<arg_key>" in source:  # another format within <tool_call>, which is not JSON
+    if any(marker in source for marker in _LOOKALIKES):
         return None
     return next((kind() for markers, kind in signs if all(marker in source for marker in markers)), None)

@@ -12,8 +12,12 @@ from woodstar.errors import WoodstarError
 if TYPE_CHECKING:
     from woodstar.llm.token_table import TokenTable
 
-# With free white space, a small model can fill its whole context with it.
-_JSON_STYLE = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
+_JSON_STYLE = {
+    "whitespace_flexible": False,  # or else a small model can fill its whole context with it
+    "item_separator": ", ",
+    "key_separator": ": ",
+    "json_allow_general_unicode_escapes": True,  # or else a model that starts on \u00e5 ends with a control character
+}
 _LENIENT = {"lenient": True, "coerce_one_of": True}
 # Forcing would allow only one way to cut fixed text into tokens, found by calling back into Python at every step.
 _PREAMBLE = '%llguidance {"no_forcing": true}\nTEXT: /(?s:.*)/\nSPACE: /[ \\n]{1,4}/'

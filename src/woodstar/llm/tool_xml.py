@@ -64,7 +64,10 @@ class _Xml(ToolFormat):
             elif "string" in kinds or not kinds:
                 value = lark.through(end)
             else:
-                value = f"{lark.json({**shared, **schema}, lenient=tool.lenient)} {lark.literal(self.gap + end)}"
+                forms = [lark.json({**shared, **schema}, lenient=tool.lenient)]
+                if schema.get("type") == "boolean" and schema.keys().isdisjoint(("const", "enum")):
+                    forms += map(lark.literal, ("True", "False"))  # as models learn it from their templates
+                value = f"{lark.either(forms)} {lark.literal(self.gap + end)}"
             whole = f"({lark.literal(self.parameter.format(name) + self.gap)} {value} {gap})"
             parts.append(whole if name in tool.schema.get("required", ()) else f"{whole}?")
         return " ".join(parts)

@@ -19,21 +19,23 @@ Unsupported = dict[str, tuple[object, ...]]
 
 
 async def read_body(request: Request) -> bytes:
-    too_large = Refusal(413, f"The request's body is over {settings.MAX_BODY_BYTES:,} bytes, the limit.")
-    if int(request.headers.get("content-length", 0)) > settings.MAX_BODY_BYTES:
-        raise too_large
+    _require_small(int(request.headers.get("content-length", 0)))
     chunks, size = [], 0
     try:
         async with asyncio.timeout(settings.BODY_SECONDS):
             async for chunk in request.stream():
                 chunks.append(chunk)
-                if (size := size + len(chunk)) > settings.MAX_BODY_BYTES:
-                    raise too_large
+                _require_small(size := size + len(chunk))
     except TimeoutError:
         raise Refusal(408, f"The request's body did not arrive within {settings.BODY_SECONDS} seconds.") from None
     except ClientDisconnect:
         raise Refusal(CLIENT_LEFT, "The client left.") from None
     return b"".join(chunks)
+
+
+def _require_small(size: int) -> None:
+    if size > settings.MAX_BODY_BYTES:
+        raise Refusal(413, f"The request's body is over {settings.MAX_BODY_BYTES:,} bytes, the limit.")
 
 
 def new_id(prefix: str) -> str:

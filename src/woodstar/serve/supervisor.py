@@ -51,6 +51,7 @@ class _Supervisor:
         for number in signal.SIGTERM, signal.SIGINT:
             signal.signal(number, lambda received, _: self._signals.append(received))
         gc.freeze()  # or else each worker's collector would copy, and pause over, all that has been loaded
+        gc.collect()  # it puts off full collections in proportion to what survived the last, which is now nothing
         try:
             while not self._signals:
                 self._start_missing()

@@ -25,6 +25,10 @@ class _Http(H11Protocol):
         super().connection_made(transport)
         self.timeout_keep_alive_task = self.loop.call_later(self.timeout_keep_alive, self.timeout_keep_alive_handler)
 
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._unset_keepalive_if_required()  # after a reset, the timer would keep the last request in memory
+        super().connection_lost(exc)
+
     def data_received(self, data: bytes) -> None:
         """It leaves the idle timer running. `handle_events` stops that once a request's headers are whole."""
         self.conn.receive_data(data)
