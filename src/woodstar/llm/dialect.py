@@ -1,7 +1,6 @@
 """What a chat template tells about its model's answers: how they mark reasoning, and how they call tools."""
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
     from woodstar.llm.tool_formats import ToolFormat
@@ -10,8 +9,7 @@ _THOUGHT_TAGS = (("<think>", "</think>"), ("[THINK]", "[/THINK]"))
 _LOOKALIKES = ("<arg_key>", "<seed:tool_call>", "<tool_calls>")  # of formats that share markers with those below
 
 
-@dataclass(frozen=True)
-class Thought:
+class Thought(NamedTuple):
     """The tags around reasoning, and whether the prompt ends inside them or just after them."""
 
     opener: str

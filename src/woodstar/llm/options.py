@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral, Real
 from pathlib import Path
-from typing import Any, Self, TypedDict
+from typing import Any, NamedTuple, Self, TypedDict
 
 from woodstar.errors import WoodstarError
 from woodstar.llm.chat_messages import map_strings
@@ -124,8 +124,7 @@ class Sampling:
         )
 
 
-@dataclass(frozen=True)
-class Settings:
+class Settings(NamedTuple):
     """A request's options, checked, with the model's defaults filled in."""
 
     max_tokens: int

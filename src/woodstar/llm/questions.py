@@ -1,9 +1,8 @@
 """From a caller's prompt and options to answers that the scheduler can work on."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from woodstar.errors import WoodstarError
 from woodstar.llm.chat import Messages
@@ -24,8 +23,7 @@ if TYPE_CHECKING:
 _CHAT_ONLY = ChatOptions.__annotations__.keys() - GenerationOptions.__annotations__.keys()
 
 
-@dataclass(frozen=True)
-class Question:
+class Question(NamedTuple):
     """A checked prompt with its options, from which any number of answers can start."""
 
     tokens: list[int]

@@ -4,6 +4,7 @@ import os
 from contextlib import suppress
 from queue import Empty
 from time import perf_counter, sleep
+from typing import TYPE_CHECKING
 from weakref import WeakSet
 
 import numpy as np
@@ -11,9 +12,11 @@ import numpy as np
 from woodstar.errors import WoodstarError
 from woodstar.llm.prefix import Prefixes, will_be_read
 from woodstar.llm.requests import Caller, Generation, Request
-from woodstar.llm.sharing import KEPT_PREFIXES, KvBudget, Pace
 from woodstar.llm.turn import Turn, forking
 from woodstar.runtime import _native
+
+if TYPE_CHECKING:
+    from woodstar.llm.sharing import KvBudget, Pace
 
 CLOSED = "This LLM is closed. Make a new one."
 MAX_SEQUENCES = 32  # in one step; later requests wait
@@ -56,6 +59,8 @@ class Scheduler:
 
     def share(self, kv_bytes: int) -> int:
         """Get ready for a server's clients, before any has come. Returns the most tokens that a sequence can have."""
+        from woodstar.llm.sharing import KEPT_PREFIXES, KvBudget, Pace
+
         self._prefix = Prefixes(KEPT_PREFIXES)
         probe = self.store.new_sequence()
         self.context.step([(probe, [0], 1)], self._first_logits)

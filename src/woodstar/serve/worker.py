@@ -3,6 +3,7 @@
 import asyncio
 import socket
 from collections.abc import Generator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, contextmanager
 from functools import partial
 
@@ -16,6 +17,9 @@ from woodstar.serve.listener import FairListener, Loads
 from woodstar.serve.metrics import Metrics
 from woodstar.serve.settings import KEEP_ALIVE_SECONDS, Settings
 from woodstar.serve.site import make_site
+
+# They parse requests and render templates. More would only queue for the GIL, ahead of the thread that runs steps.
+_PREPARING_THREADS = 4
 
 
 class _Http(H11Protocol):
@@ -64,6 +68,7 @@ class Worker(uvicorn.Server):
         asyncio.run(self._work())
 
     async def _work(self) -> None:
+        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(_PREPARING_THREADS))
         async with AsyncExitStack() as stack:
             for model in self._site.catalog:
                 await stack.enter_async_context(model.running(self._site.metrics))
