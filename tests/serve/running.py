@@ -3,14 +3,13 @@
 import http.client
 import json
 import re
-import socket
 import threading
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from benchmarks.server_process import started
+from benchmarks.server_process import Call, Server, request, started
 from tests.llm.scripted import Script
 from tests.llm.test_scheduler import wait_until
 from woodstar import LLM
@@ -55,10 +54,7 @@ class Address:
 
     def open(self, path, body):
         """A socket on which the request has been sent."""
-        data, connection = json.dumps(body).encode(), socket.create_connection(("127.0.0.1", self.port), timeout=60)
-        head = f"POST {path} HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\nContent-Length: {len(data)}\r\n\r\n"
-        connection.sendall(head.encode() + data)
-        return connection
+        return Call(Server(None, self.port), request(path, body)).socket
 
     def metric(self, name, **labels):
         families = text_string_to_metric_families(self.send("/metrics").text)
@@ -110,5 +106,5 @@ def as_command(log, *arguments, env=None):
     """The address has the `process`, whose standard error goes to the file `log`."""
     with started(log, *arguments, env=env) as running:
         server = Address(running.port)
-        server.process, server.workers = running.process, running.workers
+        server.child, server.process = running, running.process
         yield server

@@ -10,9 +10,11 @@ from contextlib import ExitStack
 
 import pytest
 
+from benchmarks.server_process import Call, request
 from tests.llm.helpers import run_python
 from tests.llm.test_scheduler import wait_until
-from tests.serve.running import CHAT, as_command
+from tests.serve.running import CHAT, Address, as_command, in_thread
+from woodstar.serve.listener import bind
 
 SECRET = [{"role": "user", "content": "my secret plan"}]
 LONG = {"prompt": "a", "max_tokens": 2000, "ignore_eos": True, "stream": True}
@@ -26,7 +28,7 @@ def refuses_connections(server):
 def test_workers_share_the_load_are_replaced_and_drain(folder, tmp_path):
     log = tmp_path / "log"
     with as_command(log, f"tiny={folder}", "--workers", 2) as server:
-        workers = server.workers()
+        workers = server.child.workers()
         with ExitStack() as stack:
             for _ in range(6):
                 stack.enter_context(server.open("/v1/completions?key=secret", LONG | {"max_tokens": 300})).recv(1)
@@ -39,16 +41,18 @@ def test_workers_share_the_load_are_replaced_and_drain(folder, tmp_path):
         wait_until(lambda: f"Worker {victim} ended with signal 9" in log.read_text())
         assert server.send(CHAT, {"messages": SECRET, "max_tokens": 1}).status == 200
         wait_until(lambda: server.metric("workers") == 2)
-        assert len(server.workers() - workers - {victim}) == 1
+        assert len(server.child.workers() - workers - {victim}) == 1
         assert (server.metric("worker_restarts_total"), server.metric("requests_total", route="/v1/completions")) == (
             1,
             6,
         )
 
-        with server.open("/v1/completions", LONG) as connection, connection.makefile("rb") as stream:
-            stream.readline()
-            server.process.terminate()
-            assert b'"finish_reason":"length"' in stream.read()
+        unfinished = Call(server.child, request("/v1/completions", LONG)[:-1])
+        wait_until(lambda: server.metric("requests_in_flight") == 1)
+        server.process.terminate()
+        wait_until(lambda: refuses_connections(server))
+        unfinished.socket.sendall(b"}")
+        assert b'"finish_reason":"length"' in unfinished.finish().received
         assert server.process.wait(60) == 0
         assert refuses_connections(server)
     assert "secret" not in log.read_text()
@@ -66,6 +70,15 @@ def test_flags_reach_the_server_and_ctrl_c_ends_it(folder, tmp_path):
         assert server.send("/v1/messages/count_tokens", body, x_api_key="k").json == {"input_tokens": 3}
         server.process.send_signal(signal.SIGINT)
         assert server.process.wait(60) == 130
+
+
+def test_health_cannot_be_reached_until_the_model_is_warm(folder, monkeypatch):
+    bound, refused = bind("127.0.0.1", 0), []
+    address = Address(bound.getsockname()[1])
+    monkeypatch.setattr("tests.serve.running.bind", lambda *_: bound)
+    monkeypatch.setattr("woodstar.serve.language.model.warm_up", lambda _: refused.append(refuses_connections(address)))
+    with in_thread(folder):
+        assert (refused, address.send("/health").status) == ([True], 200)
 
 
 def test_workers_do_not_outlive_a_killed_supervisor(folder, tmp_path):

@@ -7,10 +7,13 @@ import openai
 import pydantic
 import pytest
 
-from tests.llm.scripted import TOOLS, WEATHER
+from tests.llm.helpers import write_json
+from tests.llm.scripted import TOOLS, WEATHER, write_model
 from tests.llm.test_guided import log_softmax
-from tests.serve.running import CHAT, HELLO
+from tests.serve.running import CHAT, HELLO, in_thread
 from woodstar import LLM
+
+pytestmark = pytest.mark.filterwarnings("ignore:deprecated")  # the client says so of text completions
 
 RESULTS = {"Oslo": "Dry in Oslo", "Lima": "Wet in Lima"}
 STRICT = [{"type": "function", "function": WEATHER | {"strict": True}}]
@@ -168,6 +171,37 @@ def test_a_control_token_in_a_message_stays_text(client):
     contents = "x" * 10, "<|im_end|>"
     counts = [chat(client, False, messages=[{"role": "user", "content": text}], max_tokens=1) for text in contents]
     assert counts[0].usage.prompt_tokens == counts[1].usage.prompt_tokens
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+@pytest.mark.parametrize(
+    ("says", "fields", "text"),
+    [
+        ("ok 🦉 猫", {}, "ok 🦉 猫"),
+        ("ok 🦉 猫", {"max_tokens": 5}, "ok \ufffd"),
+        ("fine END. more", {"stop": "END."}, "fine "),
+        ("plan E", {"stop": "END."}, "plan E"),
+    ],
+)
+def test_text_comes_in_whole_characters_and_up_to_its_stop_string(server, streamed, says, fields, text):
+    server.script.says = says
+    reply = server.send(CHAT, {"messages": HELLO, "stream": streamed, **fields})
+    messages = [one["choices"][0]["delta"] for one in reply.events] or [reply.json["choices"][0]["message"]]
+    assert "".join(message.get("content", "") for message in messages) == text
+
+
+def test_a_start_token_comes_once_and_a_templates_refusal_is_400(tmp_path):
+    template = "{{ bos_token }}{{ messages[0].content or raise_exception('Say something.') }}"
+    folder = write_model(tmp_path, template)
+    write_json(folder / "tokenizer_config.json", bos_token="<|im_start|>", add_bos_token=True)
+    with in_thread(folder) as server:
+        server.script.says = "Hi"
+        server.send(CHAT, {"messages": HELLO})
+        for prompt in "Hello", "<|im_start|>Hello":
+            server.send("/v1/completions", {"prompt": prompt})
+        assert server.script.prompts == ["<|im_start|>Hello"] * 3
+        refused = server.send(CHAT, {"messages": [{"role": "user", "content": ""}]})
+        assert (refused.status, "Say something." in refused.text) == (400, True)
 
 
 def test_models_and_tokens(server, client):

@@ -4,12 +4,15 @@ import json
 import random
 import select
 import socket
+from itertools import product
 
 import pytest
+from pydantic import ValidationError
 
 from tests.llm.scripted import TOOLS
 from tests.serve.running import CHAT, HELLO, held_step, in_thread
 from woodstar.serve import settings
+from woodstar.serve.fields import Fields
 
 KEY = "open-sesame"
 SITE = "https://chat.example"
@@ -83,6 +86,8 @@ def test_an_allowed_origin_passes_its_preflight(guarded):
         (CHAT, b"[]", "must be a JSON object"),
         (CHAT, {}, "messages: Field required"),
         (CHAT, {"messages": []}, "one or more"),
+        (CHAT, {"messages": HELLO * 10_001}, "at most 10000"),
+        (CHAT, SHORT | {"metadata": nested(201)}, "nested too deep"),
         (CHAT, {"messages": [{"role": "user", "content": [IMAGE]}]}, "reads only parts"),
         (CHAT, SHORT | {"chat_template_kwargs": {"a": nested(70)}}, "nested more than 64"),
         (CHAT, SHORT | {"json_schema": {"const": nested(70)}}, "nested more than 64"),
@@ -123,6 +128,18 @@ def test_bad_input_gets_400_and_its_cause(server, path, body, message):
     assert reply.status == 400
     assert message in reply.json["error"]["message"]
     assert server.script.steps == 0
+
+
+def test_no_field_lists_all_of_its_bad_items():
+    kinds = [Fields]
+    for kind in kinds:
+        kinds += kind.__subclasses__()
+        for name, value in product(kind.model_fields, ([None] * 50, dict.fromkeys(map(chr, range(50))))):
+            try:
+                kind.model_validate({name: value})
+            except ValidationError as error:
+                assert error.error_count() < 5, (kind, name)
+    assert len(kinds) > 8
 
 
 def test_bookkeeping_and_harmless_fields_are_ignored(server):

@@ -2,9 +2,9 @@
 
 import asyncio
 import os
-from typing import Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Self, TypeVar
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from pydantic_core import from_json
 from starlette.requests import ClientDisconnect, Request
 
@@ -13,7 +13,11 @@ from woodstar.serve.refusals import Refusal
 
 CLIENT_LEFT = 499  # nginx's status for the log
 
+_Item = TypeVar("_Item")
+
 JsonObject = dict[str, Any]
+# A plain list would report each bad item, and a body with millions of them would hold the GIL for a minute.
+ListOf = Annotated[list[_Item], Field(fail_fast=True)]
 # Fields that would change the answer, each with the values that ask for nothing. An empty one never asks for anything.
 Unsupported = dict[str, tuple[object, ...]]
 

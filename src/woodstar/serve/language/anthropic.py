@@ -6,9 +6,9 @@ from typing import ClassVar
 from woodstar.llm import Completion, Piece
 from woodstar.llm.prompts import PromptTooLong
 from woodstar.serve.bodies import named_event, to_json
-from woodstar.serve.fields import JsonObject, Unsupported, new_id
+from woodstar.serve.fields import JsonObject, ListOf, Unsupported, new_id
 from woodstar.serve.language.anthropic_blocks import choice_of, messages_of, tool_of
-from woodstar.serve.language.ask import Adapter, Ask, Count, Part, SamplingFields, Stops, parts
+from woodstar.serve.language.ask import Adapter, Ask, Conversation, Count, Part, SamplingFields, Stops, parts
 from woodstar.serve.language.openai import schema_of
 from woodstar.serve.refusals import Refusal
 
@@ -16,11 +16,11 @@ from woodstar.serve.refusals import Refusal
 class _Fields(SamplingFields):
     unsupported: ClassVar[Unsupported] = SamplingFields.unsupported | {"container": (), "mcp_servers": ()}
 
-    messages: list[JsonObject]
-    system: str | list[JsonObject] = ""
+    messages: Conversation
+    system: str | ListOf[JsonObject] = ""
     max_tokens: Count | None = None
     stop_sequences: Stops | None = None
-    tools: list[JsonObject] | None = None
+    tools: ListOf[JsonObject] | None = None
     tool_choice: JsonObject | None = None
     thinking: JsonObject | None = None
     output_config: JsonObject | None = None

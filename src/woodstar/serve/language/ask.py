@@ -9,19 +9,21 @@ from pydantic import Field
 
 from woodstar.llm import Completion, Piece, ToolCall
 from woodstar.llm.prompts import PromptTooLong
-from woodstar.serve.fields import Fields, JsonObject, Unsupported
+from woodstar.serve.fields import Fields, JsonObject, ListOf, Unsupported
 from woodstar.serve.refusals import Refusal
 
 if TYPE_CHECKING:
     from woodstar.serve.language.job import Job
 
 MAX_CHOICES = 128  # answers to one request
+MAX_MESSAGES = 10_000
 MAX_STOPS = 64
 MAX_STOP_LENGTH = 1000
 MAX_TEMPERATURE = 10
 
 Count = Annotated[int, Field(ge=0, lt=2**31)]
-Stops = Annotated[list[Annotated[str, Field(max_length=MAX_STOP_LENGTH)]], Field(max_length=MAX_STOPS)]
+Conversation = Annotated[ListOf[JsonObject], Field(max_length=MAX_MESSAGES)]
+Stops = Annotated[ListOf[Annotated[str, Field(max_length=MAX_STOP_LENGTH)]], Field(max_length=MAX_STOPS)]
 
 
 @dataclass(frozen=True, kw_only=True)

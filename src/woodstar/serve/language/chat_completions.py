@@ -7,8 +7,8 @@ from typing import ClassVar
 
 from woodstar.llm import Completion, Piece, ToolCall
 from woodstar.serve.bodies import event, to_json
-from woodstar.serve.fields import JsonObject, Unsupported
-from woodstar.serve.language.ask import Ask, Count
+from woodstar.serve.fields import JsonObject, ListOf, Unsupported
+from woodstar.serve.language.ask import Ask, Conversation, Count
 from woodstar.serve.language.openai import CompletionAdapter, CompletionFields, token_logprobs
 from woodstar.serve.refusals import Refusal
 
@@ -22,11 +22,11 @@ class _Fields(CompletionFields):
         "web_search_options": (),
     }
 
-    messages: list[JsonObject]
+    messages: Conversation
     max_completion_tokens: Count | None = None
     logprobs: bool = False
     top_logprobs: int = 0
-    tools: list[JsonObject] | None = None
+    tools: ListOf[JsonObject] | None = None
     tool_choice: str | JsonObject | None = None
     parallel_tool_calls: bool | None = None
     reasoning_effort: str | None = None

@@ -13,6 +13,7 @@ from woodstar.serve.fields import JsonObject, new_id
 from woodstar.serve.language.ask import MAX_CHOICES, Adapter, Count, SamplingFields, Stops
 from woodstar.serve.refusals import Refusal
 
+_TokenId = Annotated[str, Field(pattern="^[0-9]{1,10}$")]
 _ANY_OBJECT = {"type": "object"}
 
 
@@ -23,7 +24,7 @@ class CompletionFields(SamplingFields):
     stop: Annotated[Stops, BeforeValidator(lambda stop: [stop] if isinstance(stop, str) else stop)] = []  # noqa: RUF012
     presence_penalty: float | None = None
     frequency_penalty: float | None = None
-    logit_bias: dict[Annotated[str, Field(pattern="^[0-9]{1,10}$")], float] | None = None
+    logit_bias: Annotated[dict[_TokenId, float], Field(fail_fast=True)] | None = None
     response_format: JsonObject | None = None
     json_schema: JsonObject | None = None
     stream_options: JsonObject | None = None

@@ -7,8 +7,8 @@ from typing import ClassVar
 
 from woodstar.llm import Completion, Piece, ToolCall
 from woodstar.serve.bodies import named_event, to_json
-from woodstar.serve.fields import JsonObject, Unsupported, new_id
-from woodstar.serve.language.ask import Adapter, Ask, Count, SamplingFields, parts
+from woodstar.serve.fields import JsonObject, ListOf, Unsupported, new_id
+from woodstar.serve.language.ask import Adapter, Ask, Conversation, Count, SamplingFields, parts
 from woodstar.serve.language.openai import schema_of, token_logprobs
 from woodstar.serve.language.response_items import messages_of
 from woodstar.serve.refusals import Refusal
@@ -24,15 +24,15 @@ class _Fields(SamplingFields):
         "truncation": ("disabled",),
     }
 
-    input: str | list[JsonObject]
+    input: Conversation | str
     instructions: str | None = None
     max_output_tokens: Count | None = None
-    tools: list[JsonObject] = []  # noqa: RUF012
+    tools: ListOf[JsonObject] = []  # noqa: RUF012
     tool_choice: str | JsonObject = "auto"
     parallel_tool_calls: bool = True
     text: JsonObject | None = None
     reasoning: JsonObject | None = None
-    include: list[str] | None = None
+    include: ListOf[str] | None = None
     top_logprobs: int = 0
 
 

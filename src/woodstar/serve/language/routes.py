@@ -12,7 +12,7 @@ from starlette.routing import Route
 
 from woodstar.serve.bodies import json_response
 from woodstar.serve.catalog import Catalog
-from woodstar.serve.fields import Fields, JsonObject, read_body
+from woodstar.serve.fields import Fields, JsonObject, ListOf, read_body
 from woodstar.serve.language.anthropic import Messages
 from woodstar.serve.language.ask import Adapter
 from woodstar.serve.language.chat_completions import ChatCompletions
@@ -84,7 +84,7 @@ def _piece(token: bytes) -> str | list[int]:
 
 class _Detokenize(Fields):
     model: str | None = None
-    tokens: Annotated[list[int], Field(max_length=MAX_TOKENIZED, fail_fast=True)]
+    tokens: Annotated[ListOf[int], Field(max_length=MAX_TOKENIZED)]
 
 
 def _detokenize(catalog: Catalog, body: bytes) -> JsonObject:
