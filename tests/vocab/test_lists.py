@@ -1,5 +1,7 @@
 """Vocabularies with a token on each line: vocab.txt and TSV."""
 
+import csv
+import io
 import json
 
 import pytest
@@ -75,6 +77,19 @@ def test_a_tsv_as_people_save_it(tmp_path):
     assert vocab.decode([7, 5, 3]) == " a猫"
 
 
+@pytest.mark.parametrize("quoting", [csv.QUOTE_MINIMAL, csv.QUOTE_ALL])
+def test_a_tsv_from_a_spreadsheet(quoting, tmp_path):
+    tokens, data = ['"', '","', "a", "id"], io.StringIO()
+    rows = [["Tokens"], ["Score", "Note", "Token", "ID"], *([-1, "ok", token, id] for id, token in enumerate(tokens))]
+    csv.writer(data, "excel-tab", quoting=quoting).writerows(rows)
+    vocab = table(tmp_path, data.getvalue())
+    assert [vocab.id_to_token(id) for id in range(len(vocab))] == tokens
+
+
+def test_quotes_that_no_spreadsheet_wrote_are_text(tmp_path):
+    assert table(tmp_path, '0\t"\n1\t","\n2\t""\n').encode('",""""') == [1, 2, 0]
+
+
 def test_a_tsv_may_fall_back_to_bytes(tmp_path):
     vocab = table(tmp_path, "0\t<0xC3>\n1\t<0xA9>\n2\ta\n3\t<unk>\n")
     assert vocab.encode("aéß") == [2, 0, 1, 3] and vocab.decode([2, 0, 1]) == "aé"
@@ -89,6 +104,8 @@ def test_a_tsv_may_fall_back_to_bytes(tmp_path):
         ("0\ta\n1 b 0\n", "line 2, '1 b 0', is not an id"),
         ("0\ta\t1,5\n", "line 1 has the score '1,5'"),
         ("0,a,1\n1,b,2\n", "no line of it"),
+        ("id\tscore\n0\t-1.5\n", "no column named token"),
+        ("0\t\t-1\n1\t\t-2\n", "no line of it"),
         ("O\ta\t0\n1\tb\t0\n", "line 1, .* is not an id"),
     ],
 )

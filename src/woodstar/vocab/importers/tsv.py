@@ -16,6 +16,8 @@ from woodstar.vocab.spelling import token_spelling
 _ESCAPES = {b"\\": b"\\", b"t": b"\t", b"n": b"\n", b"r": b"\r"}
 _ESCAPE = re.compile(rb"\\([\\tnr]|x[0-9A-Fa-f]{2})")
 _NOT_PLAIN = re.compile(rb'[\x00-\x1f\x7f"]|\A(?= *[-=+@]).')
+_QUOTED = re.compile(r'"((?:[^"]|"")*)"')
+_MOST_TITLES = 10
 _SPECIAL = re.compile(r"<\|[^|\s]+\|>|</?s>|<(unk|pad|bos|eos|cls|sep|mask)>|\[(UNK|PAD|BOS|EOS|CLS|SEP|MASK)\]", re.I)
 _UNKNOWNS, _STARTS, _ENDS = ("<unk>", "[unk]"), ("<s>", "<bos>", "[bos]", "[cls]"), ("</s>", "<eos>", "[eos]", "[sep]")
 
@@ -31,14 +33,38 @@ def _unescaped(text: str) -> bytes:
     return _ESCAPE.sub(lambda found: _ESCAPES.get(found[1]) or bytes([int(found[1][1:], 16)]), text.encode())
 
 
+def _rows(lines: list[str]) -> list[list[str]]:
+    """Quotes are a spreadsheet's if every cell that has one is quoted whole. In any other file they are text."""
+    rows = [line.split("\t") for line in lines]
+    if not all(_QUOTED.fullmatch(cell) for row in rows for cell in row if '"' in cell):
+        return rows
+    return [[cell[1:-1].replace('""', '"') if '"' in cell else cell for cell in row] for row in rows]
+
+
+def _in_order(rows: list[list[str]]) -> list[list[str]]:
+    """A header that names the id column also says where the others are. It and all before it become blank."""
+    for start, header in enumerate(rows[: _MOST_TITLES + 1], 1):
+        names = [cell.strip().lower() for cell in header]
+        if any(map(str.isdigit, names)):
+            break
+        if "id" in names and "token" in names:
+            columns = [names.index(name) for name in ("id", "token", "score") if name in names]
+            return [[]] * start + [[row[at] if at < len(row) else "" for at in columns] for row in rows[start:]]
+        if "id" in names and "score" in names and names[:3:2] != ["id", "score"]:
+            raise WoodstarError(f"its header, on line {start}, has no column named token")
+    return rows
+
+
 def _entries(lines: list[str]) -> dict[int, tuple[bytes, float]]:
     """Lines before the first entry may be titles or a header."""
     entries: dict[int, tuple[bytes, float]] = {}
-    for number, line in enumerate(lines, 1):
-        id_text, *rest = line.split("\t")
+    for number, (line, row) in enumerate(zip(lines, _in_order(_rows(lines)), strict=True), 1):
+        if not "".join(row).strip():
+            continue
+        id_text, *rest = row
         is_id = re.fullmatch(r" *[0-9]{1,9} *", id_text)
         has_score = re.fullmatch(r" *-?[0-9.]+ *", "".join(rest[1:2]))
-        if not line.strip() or not (is_id or has_score or entries or number > 10):
+        if not (is_id or has_score or entries or number > _MOST_TITLES):
             continue
         if not is_id or not rest or "".join(rest[2:]).strip():
             raise WoodstarError(f"line {number}, {line!r:.80}, is not an id, a token and a score, parted by tabs")
@@ -47,7 +73,7 @@ def _entries(lines: list[str]) -> dict[int, tuple[bytes, float]]:
             problem = "an earlier line has" if id in entries else f"is beyond the limit of {MAX_TOKENS - 1:,}"
             raise WoodstarError(f"line {number} has the id {id}, which {problem}")
         entries[id] = _unescaped(rest[0]), _score("".join(rest[1:2]), number)
-    if not entries:
+    if not any(token for token, _ in entries.values()):
         raise WoodstarError("no line of it has an id, a token and a score, parted by tabs")
     return entries
 
