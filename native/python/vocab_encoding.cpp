@@ -10,15 +10,21 @@
 #include <string>
 
 extern "C" {
+#include "runtime/os.h"
 #include "runtime/pool.h"
 #include "vocab/lookup.h"
+#include "vocab/utf8_write.h"
 }
 
-constexpr size_t MEMO_BYTES = 2 << 20, KEPT_IDS = 1 << 18;
+constexpr size_t MEMO_BYTES = 2 << 20, WORTH_A_MEMO = 8 << 10, KEPT_BYTES = 1 << 20, KEPT_IDS = 1 << 18;
+
+void Workspace::Unmap::operator()(void *memory) const { ws_os_unmap(memory, MEMO_BYTES); }
 
 ws_status Workspace::encode(const ws_image &vocab, ws_encode_request request, bool with_offsets,
                             void (*restart)(void *)) try {
-    if (!memo) memo.reset(std::calloc(MEMO_BYTES, 1));
+    // The memo is one huge page. Clearing that would take longer than a few short texts do.
+    bytes_seen += request.text.size;
+    if (!memo && bytes_seen > WORTH_A_MEMO) memo.reset(ws_os_map(MEMO_BYTES));
     request.memo = memo.get();
     request.memo_size = MEMO_BYTES;
     scratch.grow(WS_VOCAB_ENCODE_SCRATCH);
@@ -46,7 +52,19 @@ ws_status Workspace::encode(const ws_image &vocab, ws_encode_request request, bo
     return ws_fail(WS_NO_MEMORY, "There is not enough memory to encode a text of %zu bytes.", request.text.size);
 }
 
+ws_bytes Workspace::as_utf8(const nb::str &text) {
+    Py_ssize_t length = PyUnicode_GetLength(text.ptr());
+    if (length < 0) throw nb::python_error();
+    if (PyUnicode_IS_ASCII(text.ptr())) return {PyUnicode_1BYTE_DATA(text.ptr()), size_t(length)};
+    size_t width = PyUnicode_KIND(text.ptr());
+    utf8.grow(ws_most_utf8_bytes(size_t(length), width));
+    uint8_t *start = utf8.items.get(), *end = ws_write_utf8(PyUnicode_DATA(text.ptr()), size_t(length), width, start);
+    if (!end) throw nb::type_error("The text has a lone surrogate.");
+    return {start, size_t(end - start)};
+}
+
 void Workspace::shrink() {
+    if (utf8.size > KEPT_BYTES) utf8 = {};
     if (scratch.size > WS_VOCAB_ENCODE_SCRATCH) scratch = {};
     if (id_buffer.size > KEPT_IDS) id_buffer = {}, span_buffer = {};
 }
@@ -81,26 +99,16 @@ ws_encode_request request_for(ws_bytes text, bool add_special, bool parse_specia
 }
 
 // A short text is done sooner than the GIL could change hands.
-Lease encode_one(Image &image, ws_encode_request request) {
-    Lease space(image);
-    if (request.text.size < 512) {
-        check(space->encode(image.vocab, request));
-        return space;
-    }
+void encode_one(const Image &image, const Lease &space, ws_encode_request request) {
+    if (request.text.size < 512) return check(space->encode(image.vocab, request));
     request.interrupted = Unlocked::a_handler_raised;
     check_without_gil([&] { return space->encode(image.vocab, request); });
-    return space;
 }
 
-// ASCII is read in place. Other text is converted for the call alone, where Python would keep the copy in the string.
 Lease encode_str(Image &image, const nb::str &text, bool add_special, bool parse_special) {
-    if (PyUnicode_IS_COMPACT_ASCII(text.ptr())) {
-        ws_bytes ascii{PyUnicode_1BYTE_DATA(text.ptr()), size_t(PyUnicode_GET_LENGTH(text.ptr()))};
-        return encode_one(image, request_for(ascii, add_special, parse_special));
-    }
-    auto utf8 = nb::steal<nb::bytes>(PyUnicode_AsUTF8String(text.ptr()));
-    if (!utf8.is_valid()) throw nb::python_error();
-    return encode_one(image, request_for(view(utf8), add_special, parse_special));
+    Lease space(image);
+    encode_one(image, space, request_for(space->as_utf8(text), add_special, parse_special));
+    return space;
 }
 
 nb::object encode_array(Image &image, const nb::str &text, bool add_special, bool parse_special) {
@@ -127,7 +135,8 @@ nb::object encode_prompt(Image &image, nb::bytes text, bool parse_special, const
     ws_encode_request request = request_for(view(text), false, parse_special);
     request.literals = literals.data();
     request.literal_count = literals.size();
-    Lease space = encode_one(image, request);
+    Lease space(image);
+    encode_one(image, space, request);
     return as_array(space->ids(), space->count);
 }
 

@@ -3,7 +3,6 @@
 
 #include <nanobind/ndarray.h>
 
-#include <cstdlib>
 #include <memory>
 #include <vector>
 
@@ -23,16 +22,22 @@ class Workspace {
             if (wanted > size) items.reset(), size = 0, items.reset(new T[wanted]), size = wanted;
         }
     };
-    Buffer<uint8_t> scratch;
+    Buffer<uint8_t> utf8, scratch;
     Buffer<int32_t> id_buffer;
     Buffer<ws_vocab_span> span_buffer;
-    std::unique_ptr<void, decltype(&std::free)> memo{nullptr, std::free};
+    struct Unmap {
+        void operator()(void *memory) const;
+    };
+    std::unique_ptr<void, Unmap> memo;
+    size_t bytes_seen = 0;
 
   public:
     size_t count = 0;
     const int32_t *ids() const { return id_buffer.items.get(); }
     const ws_vocab_span *offsets() const { return span_buffer.items.get(); }
 
+    // ASCII is read in place. Other text is converted, and lasts until the next call.
+    ws_bytes as_utf8(const nb::str &text);
     // Adds the memory to a request, and runs it again with more if need be. `restart` is told of each run.
     ws_status encode(const ws_image &vocab, ws_encode_request request, bool with_offsets = false,
                      void (*restart)(void *context) = nullptr);

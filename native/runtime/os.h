@@ -1,7 +1,9 @@
 /* Everything that the runtime asks of the operating system. A port is one more file that implements this. */
 #pragma once
 
+#ifndef __cplusplus
 #include <stdatomic.h>
+#endif
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -32,9 +34,11 @@ bool ws_os_get_cpus(ws_thread thread, ws_cpu_set *cpus);
 bool ws_os_set_cpus(ws_thread thread, const ws_cpu_set *cpus);
 void ws_os_yield(void);
 
+#ifndef __cplusplus
 /* Sleeps if `*word` is `value`, until woken. It may return early. */
 void ws_os_sleep_on(_Atomic uint32_t *word, uint32_t value);
 void ws_os_wake(_Atomic uint32_t *word);
+#endif
 
 void ws_os_call_in_forked_child(void (*handler)(void));
 

@@ -129,6 +129,14 @@ static ws_status merge_fragment(ws_encoder *encoder, size_t stage, ws_piece *fra
     return WS_OK;
 }
 
+static bool emit_if_whole(ws_encoder *encoder, size_t stage, ws_piece word) {
+    int32_t id = ws_find_in_model(encoder->vocab, word.start, word.end);
+    if (id < 0 || !(encoder->vocab->flags[id] & WS_TOKEN_WHOLE)) return false;
+    ws_emit(encoder, stage, id, word.start, word.end);
+    return true;
+}
+
+/* No whole token has a cut in it. */
 static ws_status merge_fragments(ws_encoder *encoder, size_t stage, ws_piece word) {
     const uint8_t *crossings = encoder->vocab->crossings.bytes, *bytes = word.start;
     uint32_t size = (uint32_t)(word.end - bytes), start = 0;
@@ -142,7 +150,7 @@ static ws_status merge_fragments(ws_encoder *encoder, size_t stage, ws_piece wor
             start = crosses ? start : at;
         }
         if (at == size) {
-            if (!start) return merge_fragment(encoder, stage, &word);
+            if (!start) return emit_if_whole(encoder, stage, word) ? WS_OK : merge_fragment(encoder, stage, &word);
             fragments[count++] = (ws_vocab_span){start, size};
             start = size;
         }
@@ -156,12 +164,7 @@ static ws_status merge_fragments(ws_encoder *encoder, size_t stage, ws_piece wor
 }
 
 ws_status ws_run_bpe(ws_encoder *encoder, size_t stage, ws_piece *word) {
-    const ws_image *vocab = encoder->vocab;
     if (encoder->request->on_merge) return merge_any(encoder, stage, *word);
-    int32_t id = ws_find_in_model(vocab, word->start, word->end);
-    if (id >= 0 && vocab->flags[id] & WS_TOKEN_WHOLE) {
-        ws_emit(encoder, stage, id, word->start, word->end);
-        return WS_OK;
-    }
-    return vocab->crossings.size ? merge_fragments(encoder, stage, *word) : merge_any(encoder, stage, *word);
+    if (encoder->vocab->crossings.size) return merge_fragments(encoder, stage, *word);
+    return emit_if_whole(encoder, stage, *word) ? WS_OK : merge_any(encoder, stage, *word);
 }

@@ -98,9 +98,9 @@ static ws_status read_settings(const header *image, ws_image *vocab) {
                         .longest_key = found->longest_key,
                         .longest_word = found->longest_word,
                         .unknown_score = found->unknown_score};
-    bool sound = found->token_count < 1u << WS_VOCAB_ID_BITS && found->options <= WS_VOCAB_OPTIONS &&
-                 found->class_count <= WS_TRAIT_CLASS + 1 && found->model <= WS_MODEL_WORDS &&
-                 found->longest_key <= WS_VOCAB_MAX_TOKEN_BYTES;
+    bool sound = found->token_count && found->token_count < 1u << WS_VOCAB_ID_BITS &&
+                 found->options <= WS_VOCAB_OPTIONS && found->class_count <= WS_TRAIT_CLASS + 1 &&
+                 found->model <= WS_MODEL_WORDS && found->longest_key <= WS_VOCAB_MAX_TOKEN_BYTES;
     return sound ? WS_OK : damaged("CONF");
 }
 

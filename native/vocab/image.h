@@ -16,7 +16,7 @@
 
 #define WS_VOCAB_MAGIC "WSVOCAB\n"
 enum {
-    WS_VOCAB_VERSION = 1,
+    WS_VOCAB_VERSION = 2,
     WS_VOCAB_ID_BITS = 21,
     WS_VOCAB_MAX_STAGES = 32,
     WS_VOCAB_MAX_TOKEN_BYTES = 4096,
@@ -81,9 +81,10 @@ typedef struct {
     const uint16_t *blocks, *values;
 } ws_point_map;
 
-/* A hash picks a bucket, whose pilot was chosen so that no two keys share a slot. So a lookup never probes. */
+/* A hash picks a bucket, whose pilot was chosen so that no two keys share a slot. So a lookup never probes.
+ * The upper half of a pilot's word has two bits set for each key, so most absent keys need no look at a slot. */
 typedef struct {
-    const uint16_t *pilots;
+    const uint32_t *pilots;
     uint32_t buckets, slots;
 } ws_perfect_hash;
 

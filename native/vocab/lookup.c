@@ -13,10 +13,10 @@ static inline uint64_t load32(const uint8_t *bytes) {
     return word;
 }
 
-/* Overlapping loads take the place of a loop. */
+/* Padded with zeros. Overlapping loads take the place of a loop. */
 static inline uint64_t under_8_bytes(const uint8_t *bytes, size_t size) {
-    if (size >= 4) return load32(bytes) | load32(bytes + size - 4) << 32;
-    return size ? (uint64_t)(bytes[0] | bytes[size / 2] << 8 | bytes[size - 1] << 16) : 0;
+    if (size >= 4) return load32(bytes) | load32(bytes + size - 4) << 8 * (size - 4);
+    return size ? (uint64_t)(bytes[0] | bytes[size / 2] << 8 * (size / 2) | bytes[size - 1] << 8 * (size - 1)) : 0;
 }
 
 static inline uint64_t finish_hash(uint64_t hash, const uint8_t *bytes, size_t size) {
@@ -48,10 +48,15 @@ ws_bytes ws_image_string(const ws_string_table *table, uint32_t id) {
     return (ws_bytes){table->all.bytes + start, end - start};
 }
 
+/* The only token that may have this hash. It is beyond the vocabulary if there is none. */
+static inline uint32_t candidate(const ws_image *vocab, uint64_t hash) {
+    return vocab->token_slots[ws_slot(&vocab->token_hash, hash)] ^ (uint32_t)hash << WS_VOCAB_ID_BITS;
+}
+
 /* A verbatim key is filed under the complement of its hash, since a byte-level one may have the same bytes. */
 static inline int32_t find_hashed(const ws_image *vocab, ws_bytes key, uint64_t hash, bool verbatim) {
     if (verbatim) hash = ~hash;
-    uint32_t id = vocab->token_slots[ws_slot(&vocab->token_hash, hash)] ^ (uint32_t)hash << WS_VOCAB_ID_BITS;
+    uint32_t id = candidate(vocab, hash);
     if (id >= vocab->token_count) return -1;
     ws_bytes found = ws_image_string(&vocab->keys, id);
     bool same = found.size == key.size && !memcmp(found.bytes, key.bytes, key.size);
@@ -69,6 +74,35 @@ static inline int32_t if_in_model(const ws_image *vocab, int32_t id) {
 int32_t ws_find_in_model(const ws_image *vocab, const uint8_t *start, const uint8_t *end) {
     ws_bytes key = {start, (size_t)(end - start)};
     return if_in_model(vocab, ws_image_find(vocab, key, !(vocab->options & WS_VOCAB_BYTE_LEVEL)));
+}
+
+/* As hash_bytes, with no branch on the size. */
+static inline uint64_t hash_short(ws_short_word word) {
+    uint64_t size = ws_short_size(word), first = mix(size * WS_GOLDEN, word.low);
+    uint64_t second = mix(first, word.high << 8 >> 8), has_second = -(size >> 3);
+    return mix((second & has_second) | (first & ~has_second), 0);
+}
+
+void ws_find_whole(const ws_image *vocab, const ws_short_word *words, size_t count, uint64_t *hashes, int32_t *ids) {
+    const ws_string_table *keys = &vocab->keys;
+    for (size_t i = 0; i < count; i++)
+        __builtin_prefetch(ws_pilot(&vocab->token_hash, hashes[i] = hash_short(words[i])));
+    for (size_t i = 0; i < count; i++) __builtin_prefetch(&vocab->token_slots[ws_slot(&vocab->token_hash, hashes[i])]);
+    for (size_t i = 0; i < count; i++) {
+        uint32_t id = candidate(vocab, hashes[i]);
+        ids[i] = (int32_t)(id &= -(uint32_t)(id < vocab->token_count)); /* token 0 will then fail the comparison */
+        __builtin_prefetch(&keys->offsets[id]);
+        __builtin_prefetch(&vocab->flags[id]);
+    }
+    for (size_t i = 0; i < count; i++)
+        __builtin_prefetch((const void *)((uintptr_t)keys->all.bytes + keys->offsets[ids[i]]));
+    for (size_t i = 0; i < count; i++) {
+        ws_bytes key = ws_image_string(keys, (uint32_t)ids[i]);
+        ws_short_word found = ws_short_word_at(key.bytes, key.size & WS_SHORT_BYTES, keys->all.bytes + keys->all.size);
+        uint64_t flags = vocab->flags[ids[i]] & (WS_TOKEN_WHOLE | WS_TOKEN_VERBATIM | WS_TOKEN_ADDED_ONLY);
+        uint64_t differs = (found.low ^ words[i].low) | (found.high ^ words[i].high) | (flags ^ WS_TOKEN_WHOLE);
+        ids[i] |= -(int32_t)((differs != 0) | (key.size > WS_SHORT_BYTES));
+    }
 }
 
 /* A stem sets two bits of one byte. */

@@ -8,7 +8,8 @@ enum { POSITION_BITS = 8, STEPS_PER_SYMBOL = 32 };
 static inline uint32_t rank_pair(const ws_image *vocab, ws_symbol *symbols, uint32_t count, uint32_t position) {
     ws_symbol *left = &symbols[position];
     bool is_last = left->next == count;
-    uint32_t rank = ws_find_merge(vocab, left->id, symbols[is_last ? position : left->next].id, &left->merged);
+    uint64_t pair = ws_pair_key(left->id, symbols[is_last ? position : left->next].id);
+    uint32_t rank = ws_rank_in(vocab, ws_merge_slot(vocab, pair), pair, &left->merged);
     return left->rank = rank | (-(uint32_t)is_last & WS_NO_RANK);
 }
 

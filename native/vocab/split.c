@@ -8,7 +8,8 @@
  * The first state starts a search. The second does the same in a gap between matches, and cuts where that ends. */
 #include "vocab/encoder.h"
 
-enum { ENOUGH_SPANS = 64, STRETCH = 256, MOST_SPANS = ENOUGH_SPANS + STRETCH };
+/* In a larger batch of spans, more new words can be learned together. It gets a small share of the scratch. */
+enum { SMALLEST_BATCH = 64, LARGEST_BATCH = 1024, SCRATCH_PER_SPAN = 256, STRETCH = 256 };
 
 /* Bytes below `direct` have their own traits in `of_byte`. */
 typedef struct {
@@ -102,10 +103,10 @@ static bool is_finished(const ws_image *vocab, const scanner *scan) {
     return scan->at == scan->piece.end && (scan->row == 0 || undecided);
 }
 
-static ws_status scan_batch(ws_encoder *encoder, scanner *scan) {
+static ws_status scan_batch(ws_encoder *encoder, scanner *scan, size_t enough) {
     const ws_image *vocab = encoder->vocab;
     const uint8_t *end = scan->piece.end;
-    while (scan->count < ENOUGH_SPANS && !is_finished(vocab, scan)) {
+    while (scan->count < enough && !is_finished(vocab, scan)) {
         if (scan->at < end) {
             const uint8_t *before = scan->at;
             bool stuck = scan_stretch(vocab, scan);
@@ -124,6 +125,7 @@ static ws_status scan_batch(ws_encoder *encoder, scanner *scan) {
 
 /* Gathers spans into the parts that go on to the next stage. A span's kind is 1 for a match, and 0 for a gap. */
 enum { NO_SPAN = 2 };
+enum { GAP_MATCH = 2, MATCH_GAP = 4, MATCH_MATCH = 8, ANY = 14 };
 typedef struct {
     unsigned parts_at;         /* bit 2 * kind before + kind after: whether a part ends between two such spans */
     unsigned keeps;            /* bit kind: whether a part that ends in such a span goes on */
@@ -131,7 +133,6 @@ typedef struct {
 } cutter;
 
 static cutter cutter_for(uint32_t mode) {
-    enum { GAP_MATCH = 2, MATCH_GAP = 4, MATCH_MATCH = 8, ANY = 14 };
     bool invert = mode & WS_SPLIT_INVERT;
     cutter cut = {ANY, 3, 0, 0, NO_SPAN};
     switch (mode & WS_SPLIT_BEHAVIOR) {
@@ -146,6 +147,15 @@ static cutter cutter_for(uint32_t mode) {
 static size_t gather(cutter *state, const uint32_t *spans, size_t count, ws_vocab_span *parts) {
     cutter cut = *state;
     ws_vocab_span *part = parts;
+    uint32_t all_match = cut.kind;
+    for (size_t i = 0; i < count; i++) all_match &= spans[i];
+    if (count && all_match == 1 && cut.parts_at & MATCH_MATCH && cut.keeps & 2) { /* the usual case, in vectors */
+        parts[0] = (ws_vocab_span){cut.start, cut.end};
+        for (size_t i = 1; i < count; i++) parts[i] = (ws_vocab_span){(spans - 1)[i - 1] / 2, spans[i - 1] / 2};
+        state->start = parts[count - 1].end;
+        state->end = spans[count - 1] / 2;
+        return count;
+    }
     for (size_t i = 0; i < count; i++) {
         uint32_t kind = spans[i] & 1, ends = cut.parts_at >> (2 * cut.kind + kind) & 1;
         *part = (ws_vocab_span){cut.start, cut.end};
@@ -184,22 +194,21 @@ ws_status ws_split(ws_encoder *encoder, size_t index, ws_piece *piece) {
     const ws_stage *stage = &encoder->vocab->stages[index];
     if (piece->open && stage->mode & WS_SPLIT_BYTES) return WS_OK; /* it could stop inside a character */
     uint8_t *limit = encoder->limit;
-    struct {
-        uint32_t spans[1 + MOST_SPANS];
-        ws_vocab_span parts[MOST_SPANS + 1];
-    } *batch = ws_take(encoder, 1, sizeof *batch);
-    if (!batch) return ws_scratch_is_full();
+    size_t enough = (size_t)(limit - encoder->free) / SCRATCH_PER_SPAN;
+    enough = enough < SMALLEST_BATCH ? SMALLEST_BATCH : enough > LARGEST_BATCH ? LARGEST_BATCH : enough;
+    uint32_t *spans = ws_take(encoder, 1 + enough + STRETCH, sizeof *spans);
+    ws_vocab_span *parts = ws_take(encoder, enough + STRETCH + 1, sizeof *parts);
+    if (!spans || !parts) return ws_scratch_is_full();
 
-    scanner scan = {.stage = stage, .piece = *piece, .at = piece->start, .spans = batch->spans + 1};
+    scanner scan = {.stage = stage, .piece = *piece, .at = piece->start, .spans = spans + 1};
     cutter cut = cutter_for(stage->mode);
     for (bool finished = false; !finished; scan.count = 0) {
-        batch->spans[0] = 2 * cut.end;
-        WS_TRY(scan_batch(encoder, &scan));
-        size_t count = gather(&cut, scan.spans, scan.count, batch->parts);
+        spans[0] = 2 * cut.end;
+        WS_TRY(scan_batch(encoder, &scan, enough));
+        size_t count = gather(&cut, scan.spans, scan.count, parts);
         finished = is_finished(encoder->vocab, &scan);
-        if (finished && !piece->open && cut.keeps >> cut.kind & 1)
-            batch->parts[count++] = (ws_vocab_span){cut.start, cut.end};
-        WS_TRY(pass_on(encoder, index, *piece, batch->parts, count));
+        if (finished && !piece->open && cut.keeps >> cut.kind & 1) parts[count++] = (ws_vocab_span){cut.start, cut.end};
+        WS_TRY(pass_on(encoder, index, *piece, parts, count));
     }
     encoder->limit = limit;
     return piece->open ? hold_last(encoder, index, piece, &cut) : WS_OK;

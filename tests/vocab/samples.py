@@ -4,6 +4,7 @@ import base64
 import json
 import random
 from collections import Counter
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
@@ -11,7 +12,7 @@ import gguf
 import numpy as np
 from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, processors, trainers
 
-from woodstar import Vocab
+from woodstar import Vocab, WoodstarError
 from woodstar.vocab import contents
 from woodstar.vocab.importers import build_image
 
@@ -159,6 +160,8 @@ def assert_same(vocab, reference, samples):
             assert vocab.encode(text, parse_special=parse_special, add_special=parse_special) == ids, ascii(text)
             skip = not parse_special
             assert vocab.decode(ids, skip_special=skip) == reference.decode(ids, skip_special_tokens=skip), ascii(text)
+        with suppress(WoodstarError):  # after this much text there is a memo, so the second pass goes through that
+            vocab.encode(" " * 10_000)
 
 
 def gguf_keys(tokenizer, pre):

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from tokenizers import AddedToken, Tokenizer, decoders, normalizers, pre_tokenizers, processors
+from tokenizers import AddedToken, Tokenizer, decoders, models, normalizers, pre_tokenizers, processors, trainers
 
 from tests.vocab.samples import assert_same, byte_level, byte_tokenizer, ours, sentencepiece_tokenizer, texts
 from woodstar import WoodstarError
@@ -126,6 +126,30 @@ def test_nfc_on_every_character_that_it_touches(tmp_path):
         assert vocab.decode(vocab.encode(text)) == reference.normalizer.normalize_str(text), ascii(text)
 
 
+@pytest.mark.parametrize("ignore_merges", [False, True])
+def test_many_new_words_at_once(ignore_merges, tmp_path):
+    """They are merged side by side. Some are too long for that, give too many ids, or have a byte with no token."""
+    rng = random.Random(0)
+
+    def words(letters, count):
+        return "".join(" " + "".join(rng.choices(letters, k=rng.randint(1, 17))) for _ in range(count))
+
+    model = Tokenizer(models.BPE())
+    model.pre_tokenizer = byte_level(use_regex=True)
+    model.train_from_iterator([words("aaabbc", 3000)], trainers.BpeTrainer(vocab_size=2000, show_progress=False))
+    learned = json.loads(model.to_str())["model"]
+    unmade = {token: id for id, token in enumerate(["Ġcxc", "x"], len(learned["vocab"]))}  # by any merge
+    reference = byte_tokenizer(vocab=learned["vocab"] | unmade, merges=learned["merges"], ignore_merges=ignore_merges)
+    samples = [words("aaabbc", 4000), words("aaaaaabbbbccxzé", 2000), " cxc" * 300 + words("ab", 200) * 3]
+    assert_same(ours(reference, tmp_path), reference, samples)
+
+
+@pytest.mark.parametrize("other", "\x7f\x80\xff\u0100\u07ff\u0800\ud7ff\ue000\uffff\U00010000\U0010ffff")
+def test_a_character_anywhere_among_ascii(vocab, other):
+    for text in (other * 40, *("a" * before + other + "b" * (40 - before) for before in range(41))):
+        assert vocab.decode(vocab.encode(text)) == text
+
+
 def test_one_long_piece(tmp_path):
     """Quadratic merging would take minutes here."""
     letters = {"z" * 2**power: power for power in range(4)}
@@ -219,6 +243,7 @@ def test_a_prompt_has_one_start_token_and_no_end_token(tmp_path):
     ("call", "message"),
     [
         (lambda vocab: vocab.encode("ab\ud83e"), "lone surrogate, U\\+D83E, at character 2"),
+        (lambda vocab: vocab.encode_array("🦉" * 20 + "\udfff"), "lone surrogate, U\\+DFFF, at character 20"),
         (lambda vocab: vocab.token_to_id("\udc80"), "lone surrogate"),
         (lambda vocab: vocab.encode(b"rain"), "must be a str, not bytes"),
         (lambda vocab: vocab.decode([1, 1500]), "1500 is out of range.*0 to 1499"),

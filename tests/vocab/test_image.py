@@ -15,10 +15,10 @@ from woodstar import Vocab, WoodstarError
 from woodstar.runtime._native.vocab import hash_bytes
 from woodstar.vocab import TextStream, encode_prompt
 
-FIXTURE = Path(__file__).with_name("fixtures") / "version-1.vocab"
+FIXTURE = Path(__file__).with_name("fixtures") / "version-2.vocab"
 
 
-def test_an_image_of_version_1_still_opens():
+def test_an_image_of_version_2_still_opens():
     vocab = Vocab.load(FIXTURE)
     for text, ids in json.loads(FIXTURE.with_suffix(".vocab.json").read_text()):
         assert vocab.encode(text, add_special=True, parse_special=True) == ids
@@ -58,7 +58,7 @@ def test_opening_an_image_imports_no_importer():
         (lambda image: image[:-1000], r"cut short: it has \d+ bytes, and should have \d+"),
         (lambda image: image[:12], "cut short"),
         (lambda image: image + b"\n", "too long"),
-        (lambda image: image[:8] + b"\x63" + image[9:], "version 99.*reads version 1"),
+        (lambda image: image[:8] + b"\x63" + image[9:], "version 99.*reads version 2"),
         (lambda image: image[:-9] + b"\x55" + image[-8:], "checksum"),
         (lambda image: b"", "is empty"),
     ],

@@ -14,7 +14,7 @@ _SPACE = "▁"
 
 
 def crossings(definition: Definition, keys: Sequence[bytes], merges: NDArray[np.int64]) -> bytes:
-    """[second byte, first byte] bits: whether a merge may join the two. Nothing, if bytes do not tell."""
+    """[second byte, first byte] bits: whether a token may join the two. Nothing, if bytes do not tell."""
     lacking = np.array([letter not in definition.pieces for letter in BYTE_LETTERS])
     merges_unknown = definition.unknown is not None and lacking.any()
     if not definition.byte_level or definition.continuation or definition.ending or merges_unknown:
@@ -22,6 +22,10 @@ def crossings(definition: Definition, keys: Sequence[bytes], merges: NDArray[np.
     firsts, lasts = (np.array([key[end] if key else 0 for key in keys]) for end in (0, -1))
     joined = lacking | lacking[:, None]  # a byte that is dropped lets its neighbours meet
     joined[firsts[merges[:, 1]], lasts[merges[:, 0]]] = True
+    if definition.ignore_merges:  # which also finds tokens that no merge makes
+        data = np.frombuffer(b"".join(keys), np.uint8)
+        inside = np.delete(np.arange(len(data) + 1), np.cumsum([0, *map(len, keys)]))
+        joined[data[inside], data[inside - 1]] = True
     return np.packbits(joined, bitorder="little").tobytes()
 
 

@@ -34,7 +34,7 @@ def _place(hashes: NDArray[np.uint64]) -> tuple[NDArray[np.int64], int, bytes]:
     buckets = _scaled(hashes, bucket_count)
     order = np.argsort(buckets, kind="stable")
     sizes = np.bincount(buckets)[buckets[order]]
-    slots, pilots = np.empty_like(buckets), np.zeros(bucket_count, "<u2")
+    slots, pilots = np.empty_like(buckets), np.zeros(bucket_count, "<u4")
     taken, claims = np.zeros(slot_count, np.bool_), np.empty(slot_count, np.int64)
     for size in np.unique(sizes)[::-1]:
         waiting = order[sizes == size].reshape(-1, size)  # [buckets, size] entries
@@ -48,6 +48,8 @@ def _place(hashes: NDArray[np.uint64]) -> tuple[NDArray[np.int64], int, bytes]:
                 break
         else:
             raise WoodstarError("too many of its tokens or merges have nearly the same hash")
+    for shift in 24, 28:
+        np.bitwise_or.at(pilots, buckets, (0x10000 << (hashes >> shift & 15)).astype(np.uint32))
     return slots, slot_count, pilots.tobytes()
 
 

@@ -97,7 +97,7 @@ class Vocab:
         """
         try:
             return self._image.encode_list(text, bool(add_special), bool(parse_special))
-        except (TypeError, UnicodeEncodeError):
+        except TypeError:
             utf8(text, "The text")  # which names the fault
             raise
 
@@ -105,7 +105,7 @@ class Vocab:
         """As `encode`, without a list in between."""
         try:
             return self._image.encode_array(text, bool(add_special), bool(parse_special))
-        except (TypeError, UnicodeEncodeError):
+        except TypeError:
             utf8(text, "The text")
             raise
 
