@@ -1,12 +1,6 @@
 /* From a token's id to its bytes, and back. */
 #include "vocab/lookup.h"
 
-/* One-to-one in each argument, so a change to any one word changes the hash. */
-static inline uint64_t mix(uint64_t state, uint64_t word) {
-    state = (state ^ word) * WS_GOLDEN;
-    return state << 29 | state >> 35;
-}
-
 static inline uint64_t load32(const uint8_t *bytes) {
     uint32_t word;
     memcpy(&word, bytes, sizeof word);
@@ -20,8 +14,8 @@ static inline uint64_t under_8_bytes(const uint8_t *bytes, size_t size) {
 }
 
 static inline uint64_t finish_hash(uint64_t hash, const uint8_t *bytes, size_t size) {
-    for (; size >= 8; bytes += 8, size -= 8) hash = mix(hash, ws_load64(bytes));
-    return mix(mix(hash, under_8_bytes(bytes, size)), 0);
+    for (; size >= 8; bytes += 8, size -= 8) hash = ws_mix(hash, ws_load64(bytes));
+    return ws_mix(ws_mix(hash, under_8_bytes(bytes, size)), 0);
 }
 
 static inline uint64_t hash_bytes(const uint8_t *bytes, size_t size) {
@@ -30,12 +24,12 @@ static inline uint64_t hash_bytes(const uint8_t *bytes, size_t size) {
         /* Four independent chains hide the multiplication's latency. */
         uint64_t a = 1, b = 2, c = 3, d = 4;
         for (; size >= 32; bytes += 32, size -= 32) {
-            a = mix(a, ws_load64(bytes));
-            b = mix(b, ws_load64(bytes + 8));
-            c = mix(c, ws_load64(bytes + 16));
-            d = mix(d, ws_load64(bytes + 24));
+            a = ws_mix(a, ws_load64(bytes));
+            b = ws_mix(b, ws_load64(bytes + 8));
+            c = ws_mix(c, ws_load64(bytes + 16));
+            d = ws_mix(d, ws_load64(bytes + 24));
         }
-        hash = mix(mix(mix(mix(hash, a), b), c), d);
+        hash = ws_mix(ws_mix(ws_mix(ws_mix(hash, a), b), c), d);
     }
     return finish_hash(hash, bytes, size);
 }
@@ -76,17 +70,10 @@ int32_t ws_find_in_model(const ws_image *vocab, const uint8_t *start, const uint
     return if_in_model(vocab, ws_image_find(vocab, key, !(vocab->options & WS_VOCAB_BYTE_LEVEL)));
 }
 
-/* As hash_bytes, with no branch on the size. */
-static inline uint64_t hash_short(ws_short_word word) {
-    uint64_t size = ws_short_size(word), first = mix(size * WS_GOLDEN, word.low);
-    uint64_t second = mix(first, word.high << 8 >> 8), has_second = -(size >> 3);
-    return mix((second & has_second) | (first & ~has_second), 0);
-}
-
 void ws_find_whole(const ws_image *vocab, const ws_short_word *words, size_t count, uint64_t *hashes, int32_t *ids) {
     const ws_string_table *keys = &vocab->keys;
     for (size_t i = 0; i < count; i++)
-        __builtin_prefetch(ws_pilot(&vocab->token_hash, hashes[i] = hash_short(words[i])));
+        __builtin_prefetch(ws_pilot(&vocab->token_hash, hashes[i] = ws_short_hash(words[i])));
     for (size_t i = 0; i < count; i++) __builtin_prefetch(&vocab->token_slots[ws_slot(&vocab->token_hash, hashes[i])]);
     for (size_t i = 0; i < count; i++) {
         uint32_t id = candidate(vocab, hashes[i]);

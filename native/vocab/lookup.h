@@ -36,6 +36,19 @@ static inline ws_short_word ws_short_word_at(const uint8_t *start, size_t size, 
 
 static inline uint32_t ws_short_size(ws_short_word word) { return word.high >> WS_SHORT_SIZE_SHIFT & WS_SHORT_BYTES; }
 
+/* One-to-one in each argument, so a change to any one word changes the hash. */
+static inline uint64_t ws_mix(uint64_t state, uint64_t word) {
+    state = (state ^ word) * WS_GOLDEN;
+    return state << 29 | state >> 35;
+}
+
+/* As ws_image_hash, with no branch on the size. */
+static inline uint64_t ws_short_hash(ws_short_word word) {
+    uint64_t size = ws_short_size(word), first = ws_mix(size * WS_GOLDEN, word.low);
+    uint64_t second = ws_mix(first, word.high << 8 >> 8), has_second = -(size >> 3);
+    return ws_mix((second & has_second) | (first & ~has_second), 0);
+}
+
 /* Scales the top of a hash to below `count`. */
 static inline uint32_t ws_scaled(uint64_t hash, uint32_t count) { return (uint32_t)((hash >> 32) * count >> 32); }
 

@@ -4,8 +4,9 @@
 #include <string.h>
 
 #include "vocab/encoder.h"
+#include "vocab/lookup.h"
 
-enum { FIRST_SLOTS = 1 << 10 };
+enum { FIRST_SLOTS = 1 << 10, WAITING = 128 };
 
 ws_status ws_training_lacks_memory(void) {
     return ws_fail(WS_NO_MEMORY, "There is not enough memory for this text's distinct words. Train on a part of it.");
@@ -63,9 +64,7 @@ static ws_status add_word(ws_words *words, uint32_t hash, ws_bytes piece) {
     return 2 * ++words->distinct < words->slot_count ? WS_OK : make_slots(words);
 }
 
-static ws_status count_piece(void *context, ws_bytes piece) {
-    ws_words *words = context;
-    uint32_t hash = hash_of(piece.bytes, piece.size);
+static ws_status count_word(ws_words *words, uint32_t hash, ws_bytes piece) {
     size_t mask = words->slot_count - 1;
     for (size_t slot = hash & mask; words->slots[slot]; slot = (slot + 1) & mask) {
         if (words->slots[slot] >> 32 != hash) continue;
@@ -77,6 +76,41 @@ static ws_status count_piece(void *context, ws_bytes piece) {
     return add_word(words, hash, piece);
 }
 
+/* Short words wait to be counted together, so that their cache misses overlap. */
+typedef struct {
+    ws_words *words;
+    ws_bytes text;
+    ws_short_word waiting[WAITING];
+    size_t count;
+} counter;
+
+static ws_status count_waiting(counter *self) {
+    ws_words *words = self->words;
+    size_t count = self->count, mask = words->slot_count - 1;
+    uint32_t hashes[WAITING];
+    for (size_t i = 0; i < count; i++) {
+        hashes[i] = (uint32_t)(ws_short_hash(self->waiting[i]) >> 32);
+        __builtin_prefetch(&words->slots[hashes[i] & mask]);
+    }
+    for (size_t i = 0; i < count; i++)
+        __builtin_prefetch(
+            (const void *)((uintptr_t)words->records + 8 * (size_t)(uint32_t)words->slots[hashes[i] & mask]));
+    for (size_t i = 0; i < count; i++)
+        WS_TRY(count_word(words, hashes[i],
+                          (ws_bytes){(const uint8_t *)&self->waiting[i], ws_short_size(self->waiting[i])}));
+    self->count = 0;
+    return WS_OK;
+}
+
+static ws_status count_piece(void *context, ws_bytes piece) {
+    counter *self = context;
+    if (piece.size > WS_SHORT_BYTES) return count_word(self->words, hash_of(piece.bytes, piece.size), piece);
+    bool is_in_text = (uintptr_t)piece.bytes - (uintptr_t)self->text.bytes < self->text.size; /* or else rewritten */
+    const uint8_t *limit = is_in_text ? self->text.bytes + self->text.size : piece.bytes + piece.size;
+    self->waiting[self->count++] = ws_short_word_at(piece.bytes, piece.size, limit);
+    return self->count < WAITING ? WS_OK : count_waiting(self);
+}
+
 ws_status ws_words_add(ws_words *words, const ws_image *splitter, ws_bytes text, uint64_t times) {
     if (!words->slots) WS_TRY(make_slots(words));
     if (words->scratch_size < scratch_for(text.size)) {
@@ -86,16 +120,17 @@ ws_status ws_words_add(ws_words *words, const ws_image *splitter, ws_bytes text,
         if (!words->scratch) return ws_training_lacks_memory();
     }
     words->times = times;
+    counter counting = {.words = words, .text = text};
     ws_encode_request request = {.text = text,
                                  .parse_special = true,
                                  .scratch = words->scratch,
                                  .scratch_size = words->scratch_size,
                                  .on_piece = count_piece,
-                                 .context = words};
+                                 .context = &counting};
     size_t added_tokens;
     WS_TRY(ws_encode(splitter, &request, &added_tokens));
     words->added_tokens += added_tokens * times;
-    return WS_OK;
+    return count_waiting(&counting);
 }
 
 void ws_words_trim(ws_words *words) {
