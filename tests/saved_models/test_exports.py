@@ -46,11 +46,15 @@ def test_the_zoo_and_a_stream_of_its_rows_on_one_plan(name, monkeypatch):
 
 
 @pytest.fixture(scope="module")
-def exported(tmp_path_factory):
+def exported(request, tmp_path_factory):
+    """One process exports what the chosen tests need, since TensorFlow is slow to start."""
     if "WOODSTAR_REFERENCE_PYTHON" not in os.environ:
         pytest.skip("WOODSTAR_REFERENCE_PYTHON is not set")
     folder, script = tmp_path_factory.mktemp("exports"), Path(__file__).parent / "golden" / "libraries.py"
-    subprocess.run([os.environ["WOODSTAR_REFERENCE_PYTHON"], script, folder, *MODELS, *CONVERTED], check=True)
+    tests = [x for x in request.session.items if x.path == request.path and "exported" in x.fixturenames]
+    chosen = [test.callspec.params["name"] for test in tests]
+    names = dict.fromkeys([*(name.removesuffix("-tf2onnx") for name in chosen), *chosen])
+    subprocess.run([os.environ["WOODSTAR_REFERENCE_PYTHON"], script, folder, *names], check=True)
     return folder
 
 

@@ -1,5 +1,7 @@
 """The kernels over strings and features against their ops' NumPy meanings, on random and on damaged input."""
 
+import locale
+
 import numpy as np
 import pytest
 
@@ -119,6 +121,21 @@ def test_writing_numbers(rng):
 def test_reading_numbers(rng, element):
     entry = entry_of(lambda g, x: g.emit(ParseNumbers, x, element=element), object)
     assert 0 < compare(entry, [[texts(rng, 1, 4, NUMERALS)] for _ in range(600)]) < 550
+
+
+def test_the_hosts_locale_changes_no_numeral():
+    def build(g, x):
+        return g.emit(FormatNumbers, *g.emit(ParseNumbers, x, element="f64"), style="f")
+
+    previous = locale.setlocale(locale.LC_NUMERIC)
+    try:
+        locale.setlocale(locale.LC_NUMERIC, "de_DE.UTF-8")
+    except locale.Error:
+        pytest.skip("the locale de_DE.UTF-8 is not installed")
+    try:
+        assert compare(entry_of(build, object), [[np.array([b"1.5"], object)], [np.array([b"1,5"], object)]]) == 1
+    finally:
+        locale.setlocale(locale.LC_NUMERIC, previous)
 
 
 @pytest.mark.parametrize("count", [0, 1, 8, 700])
