@@ -29,6 +29,11 @@ def show_signatures(model: str, ops: Sequence[str], as_json: bool) -> None:
         rows = [
             ("input", spec.name, spec.dtype, spec.show_shape(), notes.get(spec.name, "")) for spec in signature.inputs
         ]
+        rows += [
+            ("feature", x.name, x.dtype, x.show_shape(), f"in {spec.name}{', optional' * (x.default is not None)}")
+            for spec in signature.inputs
+            for x in spec.features
+        ]
         rows += [("output", spec.name, spec.dtype, spec.show_shape(), "") for spec in signature.outputs]
         output.write_table([(f"Signature {signature.name}",)])
         output.write_table(rows, indent="  ")
@@ -37,4 +42,5 @@ def show_signatures(model: str, ops: Sequence[str], as_json: bool) -> None:
 
 
 def _as_json(spec: TensorSpec) -> dict[str, object]:
-    return {"name": spec.name, "dtype": spec.dtype, "shape": spec.shape, "optional": spec.default is not None}
+    fields = {"name": spec.name, "dtype": spec.dtype, "shape": spec.shape, "optional": spec.default is not None}
+    return {**fields, "features": list(map(_as_json, spec.features))} if spec.features else {**fields}

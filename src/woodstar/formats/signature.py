@@ -10,15 +10,15 @@ DEFAULT_SIGNATURE = "serving_default"
 class TensorSpec:
     """`dtype` is a NumPy name, or "string". A size is a number, a name that is equal wherever it appears, or None.
 
-    `default` is the whole value of an input that may be left out, as nested lists. `fill` is the value that stands for
-    one missing element, such as a blank cell.
+    `default` is the whole value of an input that may be left out, as nested lists. An input of serialized tf.Examples
+    has the `features` that the model reads from them, each with a first axis for the examples.
     """
 
     name: str
     dtype: str
     shape: tuple[int | str | None, ...]
     default: Any = None
-    fill: Any = None
+    features: tuple["TensorSpec", ...] = ()
 
     def show_shape(self) -> str:
         return f"[{', '.join('?' if size is None else str(size) for size in self.shape)}]"

@@ -43,12 +43,24 @@ _MESSAGES = {
     "Saver": "string restore_op_name 3",
     "MetaInfo": "OpList stripped_op_list 2, string[] tags 4",
     "MetaGraph": """MetaInfo meta_info_def 1, Graph graph_def 2, Saver saver_def 3, Collection{} collection_def 4,
-        Signature{} signature_def 5, Asset[] asset_file_def 6""",
+        Signature{} signature_def 5, Asset[] asset_file_def 6, bytes object_graph_def 7""",
     "SavedModel": "MetaGraph[] meta_graphs 2",
+    # One declaration reads both a SavedModel's graph of Python objects and its checkpoint's.
+    "ObjectGraph": "Object[] nodes 1, Captures{} concrete_functions 2",
+    "Object": "Child[] children 1, SavedValue[] attributes 2",
+    "Child": "int32 node_id 1, string local_name 2",
+    "SavedValue": "string name 1, bytes checkpoint_key 3",
+    "Captures": "int32[] bound_inputs 2",
     "BundleHeader": "int32 num_shards 1, int32 endianness 2",
     "Extent": "int64 start 1, int64? length 2",
     "Slice": "Extent[] extent 1",
     "BundleEntry": "int32 dtype 1, Shape shape 2, int32 shard_id 3, int64 offset 4, int64 size 5, Slice[] slices 7",
+    "BytesList": "bytes[] value 1",
+    "FloatList": "float[] value 1",
+    "Int64List": "int64[] value 1",
+    "Feature": "BytesList? bytes_list 1, FloatList? float_list 2, Int64List? int64_list 3",
+    "Features": "Feature{} feature 1",
+    "Example": "Features features 1",
 }
 
 # The fields that `protobuf_wire.read_message` leaves in the file.

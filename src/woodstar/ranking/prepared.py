@@ -100,6 +100,6 @@ def _decode_value(fields: dict[str, Any]) -> Any:
 
 def _signature(name: str, inputs: list[Any], outputs: list[Any], bags: list[Any]) -> Signature:
     def specs(listed: list[Any]) -> tuple[TensorSpec, ...]:
-        return tuple(TensorSpec(**fields | {"shape": tuple(fields["shape"])}) for fields in listed)
+        return tuple(TensorSpec(**x | {"shape": tuple(x["shape"]), "features": specs(x["features"])}) for x in listed)
 
     return Signature(name, specs(inputs), specs(outputs), tuple(Bag(**fields) for fields in bags))

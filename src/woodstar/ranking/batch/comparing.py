@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from woodstar.errors import WoodstarError
 from woodstar.formats.signature import TensorSpec
 from woodstar.progress import note
-from woodstar.ranking.batch.layout import find_field
+from woodstar.ranking.batch.fields import find_field
 from woodstar.ranking.batch.table import Cells, Table
 from woodstar.ranking.batch.text_values import guard_formula
 from woodstar.ranking.requests import show_names

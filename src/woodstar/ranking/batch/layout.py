@@ -1,8 +1,7 @@
 """Which columns of a table make which of a model's tensors."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from itertools import count, takewhile
+from dataclasses import replace
 from math import prod
 from typing import Any
 
@@ -11,46 +10,12 @@ from numpy.typing import NDArray
 
 from woodstar.errors import WoodstarError
 from woodstar.formats.signature import Bag, Signature, TensorSpec
+from woodstar.progress import note
 from woodstar.ranking.batch.bags import inputs_of, structure
-from woodstar.ranking.batch.table import Cells, Chunk, Indices, Table, even_cells, row_size
+from woodstar.ranking.batch.examples import ExampleField, as_columns
+from woodstar.ranking.batch.fields import Field, find_field, spread
+from woodstar.ranking.batch.table import Cells, Chunk, Indices, Table, row_size
 from woodstar.ranking.requests import show_names, unknown
-
-
-@dataclass(frozen=True)
-class Field:
-    """A tensor with a row for each of the table's. It has one column, or a column for each value of a row."""
-
-    spec: TensorSpec
-    columns: tuple[str, ...]
-
-    def read(self, chunk: Chunk) -> Cells:
-        if len(self.columns) > 1:
-            single = replace(self.spec, shape=(None,))
-            return even_cells(np.stack([Field(single, (each,)).read(chunk).values for each in self.columns], axis=1))
-        cells, size = chunk.cells(self.columns[0], self.spec), row_size(self.spec)
-        step = prod(each for each in self.spec.shape[2:] if isinstance(each, int))
-        wrong = cells.counts % max(step, 1) != 0 if size is None else cells.counts != size
-        if wrong.any():
-            row, wanted = int(wrong.argmax()), f"a multiple of {step}" if size is None else size
-            raise chunk.refusal(row, self.columns[0], f"it has {cells.counts[row]:,} values, not {wanted}.")
-        return cells
-
-
-def find_field(table: Table, spec: TensorSpec, names: Sequence[str] = ()) -> Field | None:
-    """In the first column of these names, or the spec's own; or else in the columns NAME[0], NAME[1] and so on."""
-    for name in names or (spec.name,):
-        if (column := table.find(name)) is not None:
-            return Field(spec, (column,))
-    columns = tuple(takewhile(bool, (table.find(f"{spec.name}[{index}]") or "" for index in count())))
-    return _spread(table, spec, columns) if columns else None
-
-
-def _spread(table: Table, spec: TensorSpec, columns: tuple[str, ...]) -> Field:
-    if len(columns) > 1 and row_size(spec) not in (None, len(columns)):
-        raise WoodstarError(
-            f"{table.name} has {len(columns)} columns for {spec.name!r}, but its shape is {spec.show_shape()}."
-        )
-    return Field(spec, columns)
 
 
 class Layout:
@@ -60,25 +25,44 @@ class Layout:
         self, table: Table, signature: Signature, bags: Sequence[Bag], renamed: Mapping[str, Sequence[str]]
     ) -> None:
         self._bags = bags
-        self._fields: dict[str, Field] = {}
+        self._fields: dict[str, Field | ExampleField] = {}
         self._dense: list[TensorSpec] = []
         lists = {name for bag in bags for name in (bag.values, bag.weights) if name}
         derived = {name for bag in bags for name in inputs_of(bag)} - lists
         aliases = {bag.values: (bag.name, bag.values) for bag in bags}
         specs = {spec.name: spec for spec in signature.inputs if spec.name not in derived}
+        readable = [*specs, *(feature.name for spec in specs.values() for feature in spec.features)]
         for name in renamed:
-            if name not in specs:
-                raise unknown("input", name, specs)
+            if name not in readable:
+                raise unknown("input", name, readable)
         missing: list[str] = []
+
+        def locate(spec: TensorSpec, is_optional: bool) -> Field | None:
+            names = aliases.get(spec.name, (spec.name,))
+            if spec.name in renamed:
+                columns = [(column, table.find(column)) for column in renamed[spec.name]]
+                missing.extend(column for column, found in columns if found is None)
+                return spread(table, spec, tuple(found or column for column, found in columns))
+            if (field := find_field(table, spec, names)) is None and not is_optional:
+                missing.append(names[0])
+            return field
+
+        def from_features(spec: TensorSpec) -> ExampleField:
+            found = {x.name: locate(as_columns(x), x.default is not None or row_size(x) is None) for x in spec.features}
+            absent = [name for name, field in found.items() if field is None and name not in missing]
+            if not any(found.values()):
+                missing.extend(absent)
+            elif absent and not missing:
+                note(f"{table.name} has no column for {show_names(absent)}. The model gets its examples without them.")
+            return ExampleField(spec, tuple(filter(None, found.values())))
+
         for name, spec in specs.items():
             if name in lists:
                 spec = replace(spec, shape=(None, None, *spec.shape[1:]))
-            if name in renamed:
-                columns = {column: table.find(column) for column in renamed[name]}
-                missing += (column for column, found in columns.items() if found is None)
-                field: Field | None = _spread(table, spec, tuple(columns[each] or each for each in renamed[name]))
-            elif (field := find_field(table, spec, aliases.get(name, ()))) is None and spec.default is None:
-                missing.append(aliases.get(name, (name,))[0])
+            if spec.features and table.has_blanks and name not in renamed and table.find(name) is None:
+                field: Field | ExampleField | None = from_features(spec)
+            else:
+                field = locate(spec, spec.default is not None)
             if field is not None:
                 if not all(isinstance(size, int) for size in spec.shape[2:]):
                     raise WoodstarError(f"The input {name!r} is {spec.show_shape()}, which no row can hold. Use NPZ.")

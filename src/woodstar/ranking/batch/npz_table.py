@@ -47,6 +47,8 @@ class _Member:
 
 
 class NpzTable(Table):
+    has_blanks = False
+
     def __init__(self, name: str, file: BinaryIO) -> None:
         self.name = name
         with self._reading():

@@ -14,8 +14,9 @@ from woodstar.formats.signature import Signature, TensorSpec
 from woodstar.progress import Bar
 from woodstar.ranking.batch.bags import find_bags
 from woodstar.ranking.batch.comparing import Comparison, Report
+from woodstar.ranking.batch.fields import Field
 from woodstar.ranking.batch.files import open_table
-from woodstar.ranking.batch.layout import Field, Layout
+from woodstar.ranking.batch.layout import Layout
 from woodstar.ranking.batch.npz_table import NpzTable
 from woodstar.ranking.batch.table import Cells, Chunk, Indices, Table, TextOptions, even_cells
 from woodstar.ranking.batch.writers import NpzWriter, Writer, open_writer
@@ -90,7 +91,8 @@ def _is_many_rows(table: NpzTable, signature: Signature, outputs: Sequence[Tenso
 
 
 def _likely_columns(signature: Signature, job: Job) -> list[str]:
-    names = [spec.name for spec in signature.inputs] + [bag.name for bag in find_bags(signature, job.bags)]
+    names = [each.name for spec in signature.inputs for each in (spec, *spec.features)]
+    names += [bag.name for bag in find_bags(signature, job.bags)]
     return [*names, *(f"{name}[0]" for name in names), *(each for given in job.columns.values() for each in given)]
 
 

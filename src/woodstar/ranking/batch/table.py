@@ -105,6 +105,7 @@ class Table(ABC):
     unit = "row"
     progress_unit = "rows"
     total = 0
+    has_blanks = True  # so it can say that an example lacks a feature
 
     name: str
     columns: Sequence[str]
@@ -143,8 +144,6 @@ def fold(name: str) -> str:
 
 def blank_value(spec: TensorSpec, row: int) -> Any:
     """What stands for a value that is missing."""
-    if spec.fill is not None:
-        return spec.fill
     if spec.default is not None and np.size(default := np.asarray(spec.default, object)) == 1:
         return default.item()
     if spec.dtype == "string":

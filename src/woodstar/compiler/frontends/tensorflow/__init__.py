@@ -5,6 +5,7 @@
 """
 
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from woodstar.compiler.frontends.imported import Imported
 from woodstar.compiler.frontends.problems import Problems, Unsupported
 from woodstar.compiler.frontends.tensorflow import ops as _entries  # noqa: F401 (it fills the table)
 from woodstar.compiler.frontends.tensorflow.dataflow import ROUTING, Graph
+from woodstar.compiler.frontends.tensorflow.features import find_features
 from woodstar.compiler.frontends.tensorflow.graph import (
     CALLS,
     CONTROL_FLOW,
@@ -100,8 +102,10 @@ def _import_signature(
                 if not isinstance(value := importer.value(edge), Tensor):
                     raise Unsupported("an output must be a tensor, not a list or a table")
                 outputs[key] = value
-    if problems:
-        return None
+        if problems:
+            return None
+        features = find_features(importer)
+    inputs = [replace(spec, features=features.get(fed[spec.name], ())) for spec in inputs]
     specs = tuple(_spec(key, tensor) for key, tensor in outputs.items())
     return g.finish(outputs), Signature(name, tuple(inputs), specs, tuple(interface.bags))
 
