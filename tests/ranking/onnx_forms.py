@@ -122,6 +122,11 @@ FORMS = {
         replaced_value_float = -1.0>(x)  y = ai.onnx.ml.Scaler<offset = [1.0, 0.5], scale = [2.0, 3.0]>(known) }""",
         requests=[{"x": np.float32([[-1, 4], [3, -1]])}],
     ),
+    "rows scaled by their norms": Form(
+        """(float[n, 2] x) => (float[n, 2] top, float[n, 2] one, float[n, 2] two) { top = ai.onnx.ml.Normalizer<norm
+        = "MAX">(x)  one = ai.onnx.ml.Normalizer<norm = "L1">(x)  two = ai.onnx.ml.Normalizer<norm = "L2">(x) }""",
+        requests=[{"x": np.float32([[-5, 4], [0, 0], [-3, -1]])}],
+    ),
     "categories": Form(
         """(string[n] x) => (int64[n] id, string[n] name, float[n, 2] hot) {
         id = ai.onnx.ml.CategoryMapper<cats_strings = ["a", "é", ""], cats_int64s = [7, 8, 9], default_int64 = -5>(x)

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from tests.ranking.cases import assert_matches, check_cases, count_compilations, load_npz, zoo_folder
-from woodstar import Program
+from woodstar import Program, WoodstarError
 
 DEEPCTR = "deepfm xdeepfm dcn_mix autoint fibinet afm ccpm fgcnn ple dien bst dsin"
 MODELS = [*DEEPCTR.split(), "gru4rec", "sasrec", "two_towers"]
@@ -43,6 +43,14 @@ def test_the_zoo_and_a_stream_of_its_rows_on_one_plan(name, monkeypatch):
         rows = np.sort(rng.permutation(count)[: index // 2 % (count + 1)])
         assert_matches(program.run(some_rows(request, rows)), {"score": expected["score"][rows]})
     assert len(compilations) == 1
+
+
+def test_each_input_that_lacks_a_row_is_named():
+    folder = zoo_folder("din")
+    program, request = Program(folder / "saved_model"), load_npz(folder / "inputs_mid.npz")
+    for name, x in request.items():
+        with pytest.raises(WoodstarError, match=f"'{name}'"):
+            program.run(request | {name: x[:-1]})
 
 
 @pytest.fixture(scope="module")

@@ -99,6 +99,20 @@ def test_unsupported_ops_are_all_listed_at_once(tmp_path):
     ]
 
 
+@pytest.mark.parametrize(("op", "number"), [("GreaterEqual", 0.1), ("Mul", 2), ("AddV2", 0.9), ("AddV2", 1)])
+@pytest.mark.parametrize("last", ["Identity", "Floor"])
+def test_random_numbers_may_reach_no_output(tmp_path, op, number, last):
+    noise = [node("shape", "Shape", "x"), node("noise", "RandomUniform", "shape", dtype={"type": 1})]
+    path = freeze(
+        tmp_path, X, *noise, constant("c", np.float32(number)), node("m", op, "noise", "c"), node("y", last, "m")
+    )
+    if (number, last) == (1, "Floor"):
+        assert Program(path).run({"x": [[3, 4]]})["y"].tolist() == [[1, 1]]
+    else:
+        with pytest.raises(WoodstarError, match="depends on random numbers"):
+            Program(path)
+
+
 def test_a_user_defines_an_op(tmp_path):
     def scaled(g, x, *, factor, mode):
         return (x * factor, g.sum(x, 1)) if mode == "both" else None

@@ -184,6 +184,7 @@ def indexing(x, ids):
 def never_empty(x, ids):
     """TensorFlow refuses these for an empty batch."""
     padded = {mode: tf.pad(x, [[2, 1], [0, 3]], mode) for mode in ("REFLECT", "SYMMETRIC")}
+    padded["parallel"] = tf.parallel_stack([x[0], x[1]])
     return padded | {"unravel": tf.unravel_index(ids, [3, 2]), "reverse": raw.Reverse(tensor=x, dims=[False, True])}
 
 
@@ -212,6 +213,7 @@ def products(x, labels):
         | {"heads": tf.einsum("btd,dhk->bhtk", x, weights(4, 2, 3)), "outer": tf.einsum("...i,...j->...ij", x, x)}
         | {"tensordot": tf.tensordot(x, weights(4, 2), 1), "bias": tf.nn.bias_add(x, weights(4))}
         | {"old_bias": raw.BiasAddV1(value=x, bias=weights(4)), "cross": tf.linalg.cross(first[:, :3], first[:, 1:])}
+        | {"many_zeros": raw.SparseMatMul(a=first, b=weights(3, 4), transpose_b=True, a_is_sparse=True)}
         | {"by_channel": tf.nn.bias_add(tf.transpose(x, [0, 2, 1]), weights(4), "NCHW")}
         | apply("SoftmaxCrossEntropyWithLogits", first, tf.nn.softmax(x[:, 1]))
         | apply("SparseSoftmaxCrossEntropyWithLogits", first, labels)
@@ -229,6 +231,9 @@ def diagonals(x):
         | apply("MatrixSetDiag", x, -tf.linalg.diag_part(x))
         | apply("MatrixSetDiagV2 MatrixSetDiagV3", x, -tf.linalg.diag_part(x), 0)
         | {"lower": tf.linalg.band_part(x, -1, 0), "band": tf.linalg.band_part(x, 1, 2), "eye": tf.eye(tf.shape(x)[1])}
+        | {f"made{k % 3}": tf.linalg.diag(row, k=k) for k in (-2, 2)}
+        | {f"read{k % 3}": tf.linalg.diag_part(x, k=k) for k in (-1, 1)}
+        | {f"set{k % 3}": tf.linalg.set_diag(x, -tf.linalg.diag_part(x, k=k), k=k) for k in (-1, 1)}
         | {"diag": raw.Diag(diagonal=row[:, 0]), "part": raw.DiagPart(input=row @ tf.transpose(row))}
     )
 
@@ -246,6 +251,9 @@ def windows(x):
         "depthwise": tf.nn.depthwise_conv2d(x, kernel, [1, 1, 1, 1], "SAME"),
         "dilated": tf.nn.convolution(x[:, :, 0], weights(2, 2, 3), padding="SAME", dilations=2),
         "max": tf.nn.max_pool2d(x, [2, 3], 2, "SAME"),
+        "max_by_inputs": raw.MaxPoolV2(input=x, ksize=[1, 2, 2, 1], strides=[1, 1, 2, 1], padding="VALID"),
+        "to_space": tf.nn.depth_to_space(tf.concat([x, -x, x * x, x + 1], 3), 2),
+        "to_depth": tf.nn.space_to_depth(tf.tile(x[:, :, :4], [1, 2, 1, 1]), 2),
         "average": tf.nn.avg_pool2d(x, [2, 3], [1, 2], "SAME"),
         "patches": tf.image.extract_patches(x, [1, 2, 2, 1], [1, 1, 2, 1], [1, 1, 1, 1], "SAME"),
         "local": tf.nn.local_response_normalization(tf.tile(x, [1, 1, 1, 3]), 2, 1.5, 0.5, 0.75),

@@ -91,6 +91,67 @@ def counts(ids, x):
     }
 
 
+@frozen(x=floats("b", "t", 2))
+def sparse_results(x):
+    a, b = tf.sparse.from_dense(tf.round(x)), tf.sparse.from_dense(tf.round(x[:, ::-1] - 0.5))
+    reductions = "SparseReduceSumSparse SparseReduceMaxSparse"
+    return (
+        apply("SparseSparseMaximum SparseSparseMinimum", *parts(a), *parts(b))
+        | apply(reductions, *parts(a), [1])
+        | named("kept", apply(reductions, *parts(a), [0, -1], keep_dims=True))
+    )
+
+
+@frozen(ids=integers("b", 2, "t", low=-2, high=4))
+def sets(ids):
+    others = ids[..., 1:] * 2
+    a, b = tf.sparse.from_dense(tf.nn.relu(ids)), tf.sparse.from_dense(others)
+    return {
+        "both": tf.sets.intersection(ids, others),
+        "either": tf.sets.union(a, b),
+        "first": tf.sets.difference(ids, b),
+        "second": tf.sets.difference(tf.cast(ids, tf.int32), tf.cast(others, tf.int32), aminusb=False),
+        "size": tf.sets.size(a),
+        "words": tf.sets.size(a.with_values(tf.as_string(a.values))),
+    }
+
+
+@frozen(ids=integers("b", "t", high=3), x=floats("b", "t", 2))
+def ragged_rows(ids, x):
+    vectors, nested = tf.ragged.boolean_mask(x, ids > 0), tf.ragged.boolean_mask(x, x > 0)
+
+    def each_row(function, rows, shape, dtype=tf.float32):
+        spec = tf.RaggedTensorSpec(shape, dtype, 0) if None in shape else tf.TensorSpec(shape, dtype)
+        return tf.map_fn(function, rows, fn_output_signature=spec)
+
+    latest = each_row(lambda row: row[::-1][:2], vectors, [None, 2])
+    return {
+        "sums": each_row(lambda row: tf.reduce_sum(row, 0), vectors, [2]),
+        "latest": [latest.row_splits, tf.reshape(latest.values, [-1])],  # with no rows, TensorFlow forgets the 2
+        "distinct": each_row(lambda row: tf.unique(row)[0], ids, [None], tf.int64),
+        "lengths": each_row(lambda row: row.row_lengths(), nested, [None], tf.int64),
+    }
+
+
+RECORDS = ["1.5,a,3", ",b,", '2,"a,b",9007199254740993', '"7","say ""hi"",\n""",NA', '-1e3," ","0"']
+BAD_RECORDS = ["1,a", "1,a,3,", "1,,3", "x,a,3", '1,"a,3', '1,a"b",3', '1,"a"b,3', "1,a\nb,3", "1,a,1.5", ""]
+
+
+@frozen(x=each(RECORDS), text=each(['a|"b|c', "|x|y|z"]), bad=[{"x": [record.encode()]} for record in BAD_RECORDS])
+def csv_records(x, text):
+    defaults = [[0.5], tf.constant([], tf.string), tf.constant(7, tf.int64)]
+    return {
+        "fields": tf.io.decode_csv(x, defaults, na_value="NA"),
+        "chosen": tf.io.decode_csv(text[:, None], [["none"], [""]], "|", use_quote_delim=False, select_cols=[0, 1]),
+    }
+
+
+@frozen(x=each([*TEXTS, "a.b", "a.b\n"]))
+def replacements(x):
+    pairs = [("--", "+"), (",", "<>"), ("^$", "0"), (r"^a\.b$", "whole"), ("öß", ""), (r"\.", "")]
+    return {f"x{i}": tf.strings.regex_replace(x, *pair) for i, pair in enumerate(pairs)}
+
+
 def _bytes_of_every_length():
     lengths = [*range(35), 47, 63, 64, 65, 127, 128, 129, 200, 256, 300]
     return [b"k", b"k\0", b"k\0z", *(bytes((251 * i + 7 * n) % 256 for i in range(n)) for n in lengths)]

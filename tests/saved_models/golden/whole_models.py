@@ -9,6 +9,7 @@ from dense_ops import apply, raw, weights
 from feature_ops import TEXTS, bags, example
 from recording import CASES, choices, each, floats, frozen, integers, record, record_saved, saved
 from tensorflow.compiler.tf2xla.python import xla
+from tensorflow.python.distribute.sharded_variable import ShardedVariable
 from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
 v1, lookup, layers = tf.compat.v1, tf.lookup, tf.keras.layers
@@ -232,6 +233,45 @@ def oldest_ops(folder):
     _session_model(folder, {"word": each(ASKED)}, build)
 
 
+def dropout_left_in(folder):
+    """As TF1 models were written: a rate and a switch that only training feeds, and so are not in the signature."""
+
+    def build(x):
+        keep, training = v1.placeholder_with_default(1.0, []), v1.placeholder_with_default(False, [])
+        return {
+            "kept": v1.nn.dropout(x, keep_prob=keep),
+            "older": x / keep * tf.floor(keep + tf.random.uniform(tf.shape(x), 0.0, keep)),
+            "switched": tf.cond(training, lambda: tf.nn.dropout(x, 0.5), lambda: x),
+        }
+
+    _session_model(folder, {"x": floats("b", 3)}, build)
+
+
+def restored_otherwise(folder):
+    """A sharded variable is saved as one, and the restore op misses the variables of a Keras 3 layer in a module."""
+    module, ids = tf.Module(), integers("b", "t", high=5)
+    module.table = ShardedVariable([tf.Variable(weights(3, 2)), tf.Variable(weights(2, 2) + 1)])
+    module.layers = [
+        keras.layers.Dense(2, kernel_initializer=keras.initializers.RandomNormal(0, 1, seed), name="twin")
+        for seed in (1, 2)
+    ]
+    for layer in module.layers:
+        layer.build((None, 2))
+
+    @tf.function(input_signature=[ids.spec("ids")])
+    def serve(ids):
+        return {"y": module.layers[0](module.layers[1](tf.nn.embedding_lookup(module.table, ids)))}
+
+    tf.saved_model.save(module, str(folder / "saved_model"), serve)
+    record_saved(folder, {"ids": ids})
+
+
+@saved(x=floats("t", 4))
+def batch_function(module, folder):
+    module.matrix = tf.Variable(weights(4, 2))
+    return lambda x: {"y": tf.nondifferentiable_batch_function(1, 8, 10)(lambda rows: rows @ module.matrix)(x)}
+
+
 def signatures(folder):
     """Sparse and ragged arguments, an input with a default, and one signature that trains."""
     module = tf.Module()
@@ -265,5 +305,14 @@ def sparse_signature_v1(folder):
         )
 
 
-for case in keras_3, frozen_keras, feature_columns_v1, oldest_ops, signatures, sparse_signature_v1:
+for case in (
+    keras_3,
+    frozen_keras,
+    feature_columns_v1,
+    oldest_ops,
+    dropout_left_in,
+    restored_otherwise,
+    signatures,
+    sparse_signature_v1,
+):
     CASES[case.__name__] = case

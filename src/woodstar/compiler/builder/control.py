@@ -1,6 +1,6 @@
 """Branches and loops, traced from Python functions."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple, TypeAlias
 
@@ -68,12 +68,19 @@ class Control(Products):
         return [results.get(pair, pair[0]) for pair in zip(sides[0], sides[1], strict=True)]
 
     def loop(
-        self, body: Body, initial: Sequence[TensorLike], *, trips: SizeLike | None = None, proceed: TensorLike = True
+        self,
+        body: Body,
+        initial: Sequence[TensorLike],
+        *,
+        trips: SizeLike | None = None,
+        proceed: TensorLike = True,
+        _joined: Collection[int] = (),
     ) -> tuple[list[Tensor], list[Tensor]]:
         """Repeats `proceed, carried, stacked = body(index, carried)` while `proceed` holds, at most `trips` times.
 
         Returns the last carried tensors, and for each stacked one a tensor with a row for each iteration. Carried
-        tensors may change their sizes. `body` is called a few times, to find out what changes.
+        tensors may change their sizes. `body` is called a few times, to find out what changes. The stacked
+        tensors at the places `_joined` are concatenated instead, so their first sizes may differ.
         """
         start, proceed = [self._tensor(x) for x in initial], self._condition(proceed)
         limit = MAX_TRIPS if trips is None else greatest(self.size(trips), 0)
@@ -85,12 +92,15 @@ class Control(Products):
 
         # A tensor whose sizes the body decides is collected flat, beside its shape.
         loose = [not trace.own_symbols.isdisjoint(symbols_in(x.shape)) for x in trace.stacked]
+        rows: list[Tensor] = []
         with self._inside(trace.scope):
-            rows = [
-                piece
-                for x, is_loose in zip(trace.stacked, loose, strict=True)
-                for piece in ((self._view(x, (x.size,)), self.shape(x)[None]) if is_loose else (x[None],))
-            ]
+            for place, x in enumerate(trace.stacked):
+                if place not in _joined:
+                    rows += (self._view(x, (x.size,)), self.shape(x)[None]) if loose[place] else (x[None],)
+                elif trace.own_symbols.isdisjoint(symbols_in(x.shape[1:])):
+                    rows.append(x)
+                else:
+                    raise WoodstarError("The tensors that a loop joins may differ only in their first sizes.")
         totals = [self._new_symbol() for _ in rows]
         types = [_type(x, (symbol(total), *x.shape[1:])) for x, total in zip(rows, totals, strict=True)]
         region = self._region(trace.scope, [trace.proceed, *(trace.carried[i] for i in changing), *rows])
@@ -107,10 +117,12 @@ class Control(Products):
             self._require(is_negative(MAX_TRIPS - 1 - done), _ENDLESS)
         carried = [next(results) if index in changing else x for index, x in enumerate(start)]
         stacked = []
-        for x, is_loose in zip(trace.stacked, loose, strict=True):
+        for place, x in enumerate(trace.stacked):
             collected = next(results)
-            shape = self._steady_shape(x.shape, next(results), trace.own_symbols) if is_loose else x.shape
-            stacked.append(self._view(collected, (done, *shape)))
+            if place not in _joined:
+                shape = self._steady_shape(x.shape, next(results), trace.own_symbols) if loose[place] else x.shape
+                collected = self._view(collected, (done, *shape))
+            stacked.append(collected)
         return carried, stacked
 
     def _settle(self, body: Body, start: list[Tensor]) -> tuple[list[int], _Trace]:

@@ -13,7 +13,7 @@ from woodstar.compiler.ir.sizes import SIGNED, symbols_in
 from woodstar.compiler.ir.types import shape_of
 from woodstar.compiler.ir.views import Broadcast
 
-_MOST_NAMES = 4
+_MOST_NAMES = 8
 
 
 class Blame:

@@ -44,6 +44,20 @@ def _scatter(
     return sums / counts if x.dtype.kind == "f" else g.cast(sums // counts, x.dtype)
 
 
+@op("TensorScatter")
+def scatter_steps(
+    g: Builder, x: Tensor, steps: Tensor, starts: Tensor | None = None, *, axis: int = -2, mode: str = "linear"
+) -> Tensor:
+    """Writes each row's steps along the axis, from that row's start on."""
+    axis = axis_of(axis, x.ndim)
+    places = g.arange(steps.shape[axis]).reshape(-1, *[1] * (x.ndim - 1 - axis))
+    if starts is not None:
+        places = places + g.expand_dims(starts, range(1, x.ndim))
+    if choose({"linear": False, "circular": True}, mode, "mode"):
+        places = places % x.shape[axis]
+    return g.put_along_axis(x, g.broadcast_to(places, steps.shape), steps, axis)
+
+
 @op("Compress")
 def compress(g: Builder, x: Tensor, condition: Tensor, *, axis: int | None = None) -> Tensor:
     """The condition may be shorter than the axis."""

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from woodstar.compiler.builder import Builder, Tensor
-from woodstar.compiler.frontends.onnx.table import op
+from woodstar.compiler.frontends.onnx.table import choose, op
 
 
 @op("ai.onnx.ml.ArrayFeatureExtractor")
@@ -21,6 +21,14 @@ def binarize(g: Builder, x: Tensor, *, threshold: float = 0.0) -> Tensor:
 @op("ai.onnx.ml.Scaler")
 def scale(g: Builder, x: Tensor, *, offset: Sequence[float] = (0.0,), scale: Sequence[float] = (1.0,)) -> Tensor:
     return g.cast((x - g.constant(offset)) * g.constant(scale), np.float32)
+
+
+@op("ai.onnx.ml.Normalizer")
+def normalize(g: Builder, x: Tensor, *, norm: str = "MAX") -> Tensor:
+    x = g.cast(x, np.float32)
+    norms = {"MAX": g.max(x, -1, True), "L1": g.sum(abs(x), -1, True), "L2": g.sqrt(g.sum(x * x, -1, True))}
+    divisor = choose(norms, norm, "norm")
+    return g.where(g.equal(divisor, 0), x, x / divisor)
 
 
 @op("ai.onnx.ml.Imputer")

@@ -13,7 +13,7 @@ T = TypeVar("T")
 MAX_NESTING = 48
 MAX_NODES = 1_000_000
 
-CALLS = ("PartitionedCall", "StatefulPartitionedCall")
+CALLS = ("PartitionedCall", "StatefulPartitionedCall", "BatchFunction")
 CONTROL_FLOW = ("If", "StatelessIf", "Case", "StatelessCase", "While", "StatelessWhile")
 # Result i of these is their input i.
 FORWARDING = frozenset(

@@ -11,6 +11,7 @@ from woodstar.compiler.frontends.problems import Problems, Unsupported
 from woodstar.compiler.frontends.tensorflow import regions
 from woodstar.compiler.frontends.tensorflow.graph import BrokenGraph, Edge, Node, Region, postorder, source
 from woodstar.compiler.frontends.tensorflow.model import Model
+from woodstar.compiler.frontends.tensorflow.ops.dropout import RANDOM, Noise, follow_noise
 from woodstar.compiler.frontends.tensorflow.pruning import Needs
 from woodstar.compiler.frontends.tensorflow.registry import ENTRIES, attribute_value, dtype_named
 from woodstar.compiler.frontends.tensorflow.state import TABLES, VARIABLES, State, identity
@@ -76,6 +77,11 @@ class Importer:
                 del self._results[node]
 
     def value(self, edge: Edge) -> Any:
+        if isinstance(result := self._result(edge), Noise):
+            raise Unsupported(RANDOM)
+        return result
+
+    def _result(self, edge: Edge) -> Any:
         if edge.node not in self._results:
             raise BrokenGraph(f"the node {edge.node.name!r:.120} is read from outside its branch or loop")
         results = self._results[edge.node]
@@ -140,7 +146,7 @@ class Importer:
     def _variable(self, g: EntryBuilder, node: Node) -> list[Tensor] | None:
         if node.op == "Restored":
             return [self._weights.variable(g, self._model.variables, *node.payload)]
-        value = self._state.values.get(identity(Edge(node)))
+        value = self._state.value_of(node)
         if value and value.node.op == "Restored":
             return self._variable(g, value.node)
         with self._problems.at(node.op, node.name):
@@ -158,7 +164,9 @@ class Importer:
     def _convert(self, g: EntryBuilder, node: Node) -> Any:
         if node.regions:
             return (regions.import_loop if node.op == "While" else regions.import_branches)(self, g, node)
-        inputs = [self.value(edge) for edge in node.inputs]
+        inputs = [self._result(edge) for edge in node.inputs]
+        if any(isinstance(x, Noise) for x in inputs):
+            return [follow_noise(g, node.op, inputs)]
         if node.op in self._user_ops:
             return self._call_user_op(g, node, inputs)
         if entry := ENTRIES.get(node.op):

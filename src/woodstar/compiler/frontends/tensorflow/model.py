@@ -56,6 +56,7 @@ class Model:
     folder: Path | None = None
     assets: dict[str, str] = field(default_factory=dict)
     op_definitions: dict[str, Any] = field(default_factory=dict)
+    object_graph: bytes = b""
 
     @cached_property
     def variables(self) -> Bundle:
@@ -96,7 +97,8 @@ def _read_saved_model(path: Path) -> Model:
         raise damaged(path, "its list of assets can't be read") from None
     files = {asset.tensor_info.name.removesuffix(":0"): asset.filename for asset in assets}
     definitions = {op.name: op for op in meta.meta_info_def.stripped_op_list.op}
-    return Model(path, meta.graph_def, interfaces, [node_name(x) for x in setup if x], path.parent, files, definitions)
+    setup = [node_name(x) for x in setup if x]
+    return Model(path, meta.graph_def, interfaces, setup, path.parent, files, definitions, meta.object_graph_def)
 
 
 def _interface(path: Path, signature: Any, nodes: dict[str, Any]) -> Interface:

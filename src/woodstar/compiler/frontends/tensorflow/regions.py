@@ -9,12 +9,14 @@ from woodstar.compiler.builder import STRING, EntryBuilder, Tensor
 from woodstar.compiler.frontends.problems import Unsupported
 from woodstar.compiler.frontends.tensorflow.graph import Edge, Node, Region
 from woodstar.compiler.frontends.tensorflow.ops.lists import TensorList
+from woodstar.compiler.frontends.tensorflow.ops.ragged import Packed, splits_of_lengths
 
 if TYPE_CHECKING:
     from woodstar.compiler.frontends.tensorflow.importer import Importer
 
 # For each op that writes an item: which inputs are the list, the index if it has one, and the item.
 _LIST_WRITES = {"TensorListSetItem": (0, 1, 2), "TensorListPushBack": (0, 1), "TensorArrayWriteV3": (3, 1, 2)}
+_PACK = "RaggedTensorToVariant"
 
 
 def import_branches(importer: "Importer", g: EntryBuilder, node: Node) -> list[Any]:
@@ -57,6 +59,7 @@ def import_loop(importer: "Importer", g: EntryBuilder, node: Node) -> list[Any]:
     writes = {position: edges for position in initial if (edges := _lone_write(importer, node, position))}
     carried = [position for position in initial if position not in writes]
     wanted = [body.results[position] for position in carried] + [edge for edges in writes.values() for edge in edges]
+    ragged = [place for place, edge in enumerate(wanted[len(carried) :]) if edge.node.op == _PACK]
 
     def bind(tensors: list[Tensor]) -> dict[Node, Any]:
         return {node.payload[i]: _restored(initial[i], tensor) for i, tensor in zip(carried, tensors, strict=True)}
@@ -65,20 +68,37 @@ def import_loop(importer: "Importer", g: EntryBuilder, node: Node) -> list[Any]:
         return _truth(g, importer.run(g, condition, condition.results, bind(tensors))[0])
 
     def step(_: Tensor, tensors: list[Tensor]) -> tuple[Tensor, list[Tensor], list[Tensor]]:
-        results = [_carried(g, value) for value in importer.run(g, body, wanted, bind(tensors))]
-        return proceeds(results[: len(carried)]), results[: len(carried)], results[len(carried) :]
+        values = importer.run(g, body, wanted, bind(tensors))
+        results = [_carried(g, value) for value in values[: len(carried)]]
+        items = [
+            _dense_row(value) if isinstance(value, Packed) else _carried(g, value) for value in values[len(carried) :]
+        ]
+        return proceeds(results), results, items + [g.shape(items[place])[0] for place in ragged]
 
     start = [_carried(g, initial[position]) for position in carried]
-    final, stacked = g.loop(step, start, proceed=proceeds(start))
+    final, stacked = g.loop(step, start, proceed=proceeds(start), _joined=ragged)
+    lengths = stacked[len(stacked) - len(ragged) :]
     values = {position: _restored(initial[position], tensor) for position, tensor in zip(carried, final, strict=True)}
     for position, edges in writes.items():
         written, stacked = stacked[: len(edges)], stacked[len(edges) :]
-        if len(written) == 1:
+        if edges[-1].node.op == _PACK:
+            if len(written) == 1 or initial[position].items is not None:
+                raise Unsupported("a list of ragged tensors is supported only as tf.map_fn uses it")
+            places = g.arange(g.same_size(written[0].size, initial[position].length, "a list's items"))
+            g.check(g.equal(written[0], places), "A loop must write a ragged tensor's rows in order.")
+            values[position] = Packed([splits_of_lengths(g, lengths.pop(0))], written[-1], is_list=True)
+        elif len(written) == 1:
             values[position] = initial[position].extend(g, written[0])
         else:
             grows = importer.attributes(body.results[position].node, ["resize_if_index_out_of_bounds"])
             values[position] = initial[position].write(g, *written, grow=any(grows.values()))
     return _spread(list(values), list(values.values()))
+
+
+def _dense_row(row: Packed) -> Tensor:
+    if row.nested:
+        raise Unsupported("the rows that a loop makes may differ in length, but may not be ragged themselves")
+    return row.values
 
 
 def _lone_write(importer: "Importer", loop: Node, position: int) -> list[Edge]:
@@ -105,7 +125,7 @@ def _carried(g: EntryBuilder, value: Any) -> Tensor:
     if isinstance(value, TensorList):
         return value.stacked(g)
     if not isinstance(value, Tensor):
-        raise Unsupported("a branch or a loop may not choose between tables")
+        raise Unsupported("a branch or a loop may not choose between tables or ragged rows")
     return value
 
 

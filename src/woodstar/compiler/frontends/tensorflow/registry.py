@@ -25,6 +25,7 @@ Declared: TypeAlias = tuple[int | None, ...] | None
 Outputs: TypeAlias = dict[str, Any]
 
 INT32, INT64, FLOAT32 = np.dtype(np.int32), np.dtype(np.int64), np.dtype(np.float32)
+VARIANT = np.dtype("V1")  # only a list of a ragged tensor's rows has it
 
 
 class Entry(NamedTuple):
@@ -61,7 +62,7 @@ def attribute_value(path: Path, attribute: Any) -> Any:
 def _decode(path: Path, kind: str, value: Any) -> Any:
     match kind:
         case "type":
-            return dtype_named(type_name(value))
+            return VARIANT if type_name(value) == "variant" else dtype_named(type_name(value))
         case "shape":
             return declared_shape(value)
         case "tensor":

@@ -1,12 +1,14 @@
 """Works out what loading a model would leave in its variables and tables, by reading the ops that do it."""
 
 from collections.abc import Iterator
+from functools import cached_property
 from pathlib import Path
 
 from woodstar.compiler.frontends.tensorflow.dataflow import Graph
 from woodstar.compiler.frontends.tensorflow.graph import BrokenGraph, Edge, Node, postorder, source
 from woodstar.compiler.frontends.tensorflow.model import INITIALIZERS, Model
-from woodstar.formats.tensorflow_tensors import as_array, read_tensor
+from woodstar.compiler.frontends.tensorflow.objects import checkpoint_keys
+from woodstar.formats.tensorflow_tensors import as_array, declared_shape, read_tensor
 
 VARIABLES = ("VarHandleOp", "VariableV2", "Variable")
 TABLES = ("HashTable", "HashTableV2", "MutableHashTableV2", "MutableHashTableOfTensorsV2", "MutableDenseHashTableV2")
@@ -16,6 +18,7 @@ class State:
     """By `identity`: the value of each variable, and the ops that fill each table."""
 
     def __init__(self, model: Model, graph: Graph) -> None:
+        self._model = model
         self.values: dict[object, Edge] = {}
         self.initializers: dict[object, list[Node]] = {}
         for node in postorder(map(graph.node, model.setup), _before):
@@ -25,6 +28,18 @@ class State:
                 self.values[identity(node.inputs[0])] = source(node.inputs[1])
             elif node.op.startswith((*INITIALIZERS, "LookupTableInsert")) and node.inputs:
                 self.initializers.setdefault(identity(node.inputs[0]), []).append(node)
+
+    def value_of(self, variable: Node) -> Edge | None:
+        value = self.values.get(identity(Edge(variable)))
+        if value is None and (key := self._checkpoint_keys.get(variable.name)):
+            shape = "shape" in variable.attributes and declared_shape(variable.attributes["shape"].shape)
+            if self._model.variables.read(key)[0] == shape:  # a shard is tied to its whole variable
+                return Edge(Node(variable.name, "Restored", payload=(key, b"")))
+        return value
+
+    @cached_property
+    def _checkpoint_keys(self) -> dict[str, bytes]:
+        return checkpoint_keys(self._model)
 
 
 def identity(handle: Edge) -> object:

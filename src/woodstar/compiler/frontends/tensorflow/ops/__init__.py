@@ -3,6 +3,8 @@
 from woodstar.compiler.frontends.tensorflow.ops import (  # noqa: F401 (importing them fills the table)
     counts,
     crosses,
+    csv_records,
+    dropout,
     elementwise,
     examples,
     indexing,
@@ -10,6 +12,7 @@ from woodstar.compiler.frontends.tensorflow.ops import (  # noqa: F401 (importin
     neural,
     ragged,
     reductions,
+    sets,
     shapes,
     sparse,
     strings,

@@ -28,6 +28,17 @@ def _ragged(g: Builder, splits: Tensor, values: Tensor) -> _Rows:
     return values, row_ids(g, splits, values.size), row_count(splits)
 
 
+def distinct_pairs(g: Builder, rows: Tensor, values: Tensor, amounts: Tensor, combine: str) -> tuple[Tensor, Tensor]:
+    """The pairs [count, 2] of a row and a value, in order, and the amounts of each combined."""
+    # Sorted by value and then by row, since a product of the two could overflow.
+    order = g.argsort(values)
+    order = g.take(order, g.argsort(g.take(rows, order)))
+    pairs = g.take(g.stack([rows, values], 1), order)
+    is_first = g.any(g.not_equal(pairs, g.pad(pairs, [(1, 0), (0, 0)], -1)[:-1]), 1)
+    distinct = g.compress(pairs, is_first)
+    return distinct, g.segment(g.take(amounts, order), g.cumsum(is_first, 0) - 1, distinct.shape[0], combine)
+
+
 def _counter(read: Callable[..., _Rows]) -> Callable[..., Outputs]:
     def count(g: Builder, *inputs: Tensor, binary_output: bool, minlength: int = -1, maxlength: int = -1) -> Outputs:
         (values, ids, rows), weights = read(g, *inputs[:-1]), inputs[-1]
@@ -38,18 +49,10 @@ def _counter(read: Callable[..., _Rows]) -> Callable[..., Outputs]:
         if maxlength > 0:
             values, ids, amounts = (g.compress(x, values < maxlength) for x in (values, ids, amounts))
         width = g.constant(maxlength) if maxlength > 0 else g.maximum(g.maximum(g.max(values), 0) + 1, minlength)
-        # Sorted by value and then by row, since a product of the two could overflow.
-        order = g.argsort(values)
-        order = g.take(order, g.argsort(g.take(ids, order)))
-        pairs = g.take(g.stack([ids, values], 1), order)
-        is_first = g.any(g.not_equal(pairs, g.pad(pairs, [(1, 0), (0, 0)], -1)[:-1]), 1)
-        indices = g.compress(pairs, is_first)
-        groups = g.cumsum(is_first, 0) - 1
+        indices, totals = distinct_pairs(g, ids, values, amounts, "max" if binary_output else "sum")
         return {
             "output_indices": indices[:, 1:] if rows is None else indices,
-            "output_values": g.segment(
-                g.take(amounts, order), groups, indices.shape[0], "max" if binary_output else "sum"
-            ),
+            "output_values": totals,
             "output_dense_shape": shape_tensor(g, [g.size(width)] if rows is None else [rows, g.size(width)]),
         }
 

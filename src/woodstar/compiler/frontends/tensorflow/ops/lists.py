@@ -6,7 +6,8 @@ import numpy as np
 
 from woodstar.compiler.builder import STRING, Builder, Size, Tensor
 from woodstar.compiler.frontends.problems import Unsupported
-from woodstar.compiler.frontends.tensorflow.registry import Declared, DType, Outputs, define, op
+from woodstar.compiler.frontends.tensorflow.ops.ragged import Packed
+from woodstar.compiler.frontends.tensorflow.registry import VARIANT, Declared, DType, Outputs, define, op
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,8 @@ class TensorList:
         """An item that was never written is zeros. A size that nothing has set yet is 0."""
         if self.items is not None:
             return self.items
+        if self.dtype == VARIANT:
+            raise Unsupported("a list of ragged tensors is supported only as tf.map_fn uses it, with dense rows")
         if self.item_shape is None:
             raise Unsupported("the rank of a list's items must be known before it is read")
         return g.zeros([self.length, *(0 if size is None else size for size in self.item_shape)], self.dtype)
@@ -83,6 +86,13 @@ def _set_item(
     return items.write(g, index[None], item[None], grow=resize_if_index_out_of_bounds)
 
 
+@op("TensorListGetItem", "TensorListGather")
+def _get_item(g: Builder, items: TensorList | Packed, index: Tensor, shape: Tensor) -> Tensor | Packed:
+    if isinstance(items, TensorList):
+        return g.take(_read(g, items, shape), index)
+    return items.row(g, g.reshape(index, []))
+
+
 @op("TensorListPopBack")
 def _pop(g: Builder, items: TensorList, shape: Tensor) -> Outputs:
     whole, last = _read(g, items, shape), items.length - 1
@@ -117,10 +127,9 @@ def _array(
 
 define(
     {
-        "TensorListFromTensor": lambda g, x, _: TensorList.of(x),
-        "TensorListStack": _read,
+        "TensorListFromTensor": lambda g, x, _: x if isinstance(x, Packed) else TensorList.of(x),
+        "TensorListStack": lambda g, items, shape: items if isinstance(items, Packed) else _read(g, items, shape),
         "TensorListLength": lambda g, items: g.cast(items.length, np.int32),
-        "TensorListGetItem TensorListGather": lambda g, items, index, shape: g.take(_read(g, items, shape), index),
         "TensorListPushBack": lambda g, items, item: items.extend(g, item[None]),
         "TensorListConcatV2": lambda g, items, shape, _: _concatenated(g, _read(g, items, shape), "tensor"),
         "TensorListScatterV2": _scatter,

@@ -33,7 +33,7 @@ def _product(g: Builder, a: Tensor, b: Tensor, flip_a: bool, flip_b: bool) -> Te
     return g.matmul(g.moveaxis(a, -1, -2) if flip_a else a, g.moveaxis(b, -1, -2) if flip_b else b)
 
 
-@op("MatMul")
+@op("MatMul", "SparseMatMul")
 def _matmul(g: Builder, a: Tensor, b: Tensor, *, transpose_a: bool = False, transpose_b: bool = False) -> Tensor:
     return _product(g, a, b, transpose_a, transpose_b)
 
@@ -177,6 +177,14 @@ def _max_pool(
     return g.max(_patches(g, x, ksize, strides, padding, explicit_paddings, fill=lowest), [2, 4])
 
 
+@op("MaxPoolV2")
+def _max_pool_by_inputs(
+    g: Builder, x: Tensor, ksize: Tensor, strides: Tensor, *, padding: bytes, data_format: bytes = b"NHWC"
+) -> Tensor:
+    window, steps = known(ksize, "window"), known(strides, "strides")
+    return _max_pool(g, x, ksize=window, strides=steps, padding=padding, data_format=data_format)
+
+
 @op("AvgPool")
 def _average_pool(
     g: Builder, x: Tensor, *, ksize: list[int], strides: list[int], padding: bytes, data_format: bytes = b"NHWC"
@@ -208,3 +216,19 @@ def _batch_to_space(g: Builder, x: Tensor, block: Tensor, crops: Tensor) -> Tens
         x = g.reshape(x, [*x.shape[: i + 1], x.shape[i + 1] * step, *x.shape[i + 3 :]])
         x = g.narrow(x, i + 1, sizes[2 * i], x.shape[i + 1] - sizes[2 * i] - sizes[2 * i + 1])
     return x
+
+
+@op("DepthToSpace")
+def _depth_to_space(g: Builder, x: Tensor, *, block_size: int, data_format: bytes = b"NHWC") -> Tensor:
+    _require_channels_last(data_format)
+    batch, rows, columns, depth = *x.shape[:3], x.shape[3] // block_size**2
+    blocks = g.moveaxis(g.reshape(x, [batch, rows, columns, block_size, block_size, depth]), 3, 2)
+    return g.reshape(blocks, [batch, rows * block_size, columns * block_size, depth])
+
+
+@op("SpaceToDepth")
+def _space_to_depth(g: Builder, x: Tensor, *, block_size: int, data_format: bytes = b"NHWC") -> Tensor:
+    _require_channels_last(data_format)
+    batch, rows, columns, depth = x.shape[0], x.shape[1] // block_size, x.shape[2] // block_size, x.shape[3]
+    blocks = g.moveaxis(g.reshape(x, [batch, rows, block_size, columns, block_size, depth]), 2, 3)
+    return g.reshape(blocks, [batch, rows, columns, block_size**2 * depth])

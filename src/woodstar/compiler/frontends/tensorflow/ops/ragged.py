@@ -1,6 +1,7 @@
 """Ragged tensors. Row i of one is `values[splits[i]:splits[i + 1]]`, and the values may be ragged in turn."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -123,6 +124,36 @@ def _gather(g: Builder, *inputs: Tensor) -> Outputs:
         picked = g.take(g.take(g.cast(splits, np.int64), picked), ids) + positions_in_rows(g, inner[-1], ids)
     result = [g.cast(splits, nested[0].dtype) for splits in outer + inner]
     return {"output_nested_splits": result, "output_dense_values": g.take(values, picked)}
+
+
+@dataclass(frozen=True)
+class Packed:
+    """A ragged tensor as `tf.map_fn` holds it: one opaque item, or with `is_list` an item for each row."""
+
+    nested: Sequence[Tensor]
+    values: Tensor
+    is_list: bool
+
+    @property
+    def shape(self) -> tuple[Size, ...]:
+        return (row_count(self.nested[0]),) if self.is_list else ()
+
+    def row(self, g: Builder, index: Tensor) -> "Packed":
+        gathered = _gather(g, *self.nested, self.values, index[None])
+        return Packed(gathered["output_nested_splits"][1:], gathered["output_dense_values"], is_list=False)
+
+
+@op("RaggedTensorToVariant")
+def _pack(g: Builder, *inputs: Tensor, batched_input: bool) -> Packed:
+    *nested, values = inputs
+    if batched_input and not nested:
+        raise Unsupported("a dense tensor can't be packed row by row")
+    return Packed(nested, values, batched_input)
+
+
+@op("RaggedTensorFromVariant")
+def _unpack(g: Builder, packed: Packed, *, Tsplits: DType = INT64) -> Outputs:
+    return {"output_nested_splits": [g.cast(x, Tsplits) for x in packed.nested], "output_dense_values": packed.values}
 
 
 @op("RaggedFillEmptyRows")

@@ -8,6 +8,7 @@ import numpy as np
 
 from woodstar.compiler.builder import STRING, Builder, Size, Tensor
 from woodstar.compiler.frontends.problems import Unsupported
+from woodstar.compiler.frontends.tensorflow.ops.ragged import Packed
 from woodstar.compiler.frontends.tensorflow.registry import (
     ENTRIES,
     INT32,
@@ -41,6 +42,7 @@ define(
         "InvertPermutation": lambda g, x: g.cast(g.argsort(x), x.dtype),
         "ConcatV2": lambda g, *inputs: g.concat(inputs[:-1], known_axis(inputs[-1])),
         "Concat": lambda g, axis, *inputs: g.concat(inputs, known_axis(axis)),
+        "ParallelConcat": lambda g, *inputs: g.concat(inputs),
         "Tile": lambda g, x, repeats: g.tile(x, repeats),
         "BroadcastTo": lambda g, x, shape: g.broadcast_to(x, shape),
         "BroadcastArgs": lambda g, a, b: g.cast(g.broadcast_shapes(a, b), a.dtype),
@@ -55,8 +57,8 @@ define(
 
 
 @op("Shape", "VariableShape")
-def _shape(g: Builder, x: Tensor, *, out_type: DType = INT32) -> Tensor:
-    return g.cast(g.shape(x), out_type)
+def _shape(g: Builder, x: Tensor | Packed, *, out_type: DType = INT32) -> Tensor:
+    return g.cast(g.shape(x) if isinstance(x, Tensor) else list(x.shape), out_type)
 
 
 @op("ShapeN")
@@ -180,11 +182,19 @@ def _offsets(g: Builder, rows: Size, columns: Size) -> Tensor:
     return g.arange(columns) - g.arange(rows)[:, None]
 
 
-def _require_main_diagonal(*settings: Tensor) -> None:
-    if any(
-        np.any(np.not_equal(known(x, "diagonal"), default)) for x, default in zip(settings, (0, -1, -1), strict=False)
-    ):
-        raise Unsupported("only the main diagonal is supported")
+def _first_cell(settings: Sequence[Tensor]) -> tuple[int, int]:
+    """The row and column where the one diagonal that an op's first setting chooses begins."""
+    chosen = set(known_axes(settings[0])) if settings else {0}
+    if len(chosen) != 1:
+        raise Unsupported("only a single diagonal is supported")
+    (offset,) = chosen
+    return max(-offset, 0), max(offset, 0)
+
+
+def _with_diagonal(g: Builder, x: Tensor, diagonal: Tensor, top: int, left: int) -> Tensor:
+    rows, columns = x.shape[-2:]
+    by_row = g.pad(diagonal, [(0, 0)] * (diagonal.ndim - 1) + [(top, rows - top - diagonal.shape[-1])])
+    return g.where(g.equal(_offsets(g, rows, columns), left - top), g.ensure_shape(by_row, x.shape[:-1])[..., None], x)
 
 
 @op("MatrixBandPart")
@@ -196,25 +206,24 @@ def _band_part(g: Builder, x: Tensor, lower: Tensor, upper: Tensor) -> Tensor:
 
 @op("MatrixDiag", "MatrixDiagV2", "MatrixDiagV3")
 def _diagonal_matrix(g: Builder, x: Tensor, *settings: Tensor) -> Tensor:
-    _require_main_diagonal(*settings[:3])
-    on_diagonal = g.equal(_offsets(g, x.shape[-1], x.shape[-1]), 0)
-    return g.where(on_diagonal, x[..., None], settings[3] if settings else g.zeros([], x.dtype))
+    if any(known(size, "size") != -1 for size in settings[1:3]):
+        raise Unsupported("only the smallest square matrix can be made")
+    top, left = _first_cell(settings)
+    side = x.shape[-1] + top + left
+    matrices = g.full([*x.shape[:-1], side, side], settings[3] if settings else g.zeros([], x.dtype))
+    return _with_diagonal(g, matrices, x, top, left)
 
 
 @op("MatrixDiagPart", "MatrixDiagPartV2", "MatrixDiagPartV3")
 def _diagonal(g: Builder, x: Tensor, *settings: Tensor) -> Tensor:
-    _require_main_diagonal(*settings[:1])
-    *batch, rows, columns = x.shape
-    steps = g.arange(g.size(g.minimum(rows, columns)))
-    return g.take(g.reshape(x, [*batch, rows * columns]), steps * (columns + 1), -1)
+    (*batch, rows, columns), (top, left) = x.shape, _first_cell(settings)
+    steps = g.arange(g.size(g.minimum(rows - top, columns - left)))
+    return g.take(g.reshape(x, [*batch, rows * columns]), steps * (columns + 1) + (top * columns + left), -1)
 
 
 @op("MatrixSetDiag", "MatrixSetDiagV2", "MatrixSetDiagV3")
 def _set_diagonal(g: Builder, x: Tensor, diagonal: Tensor, *settings: Tensor) -> Tensor:
-    _require_main_diagonal(*settings)
-    rows, columns = x.shape[-2:]
-    by_row = g.pad(diagonal, [(0, 0)] * (diagonal.ndim - 1) + [(0, rows - diagonal.shape[-1])])
-    return g.where(g.equal(_offsets(g, rows, columns), 0), g.ensure_shape(by_row, x.shape[:-1])[..., None], x)
+    return _with_diagonal(g, x, diagonal, *_first_cell(settings))
 
 
 @op("Diag")

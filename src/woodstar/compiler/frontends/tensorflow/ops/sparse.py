@@ -15,7 +15,7 @@ def shape_tensor(g: Builder, sizes: Sequence[Size]) -> Tensor:
     return g.cast(list(sizes), np.int64)
 
 
-def _flat(g: Builder, indices: Tensor, sizes: Sequence[Size]) -> Tensor:
+def flat_positions(g: Builder, indices: Tensor, sizes: Sequence[Size]) -> Tensor:
     """Each entry's position in the dense tensor's row-major order."""
     positions = indices[:, 0] if sizes else g.zeros(indices.shape[:1], np.int64)
     for axis in range(1, len(sizes)):
@@ -23,7 +23,7 @@ def _flat(g: Builder, indices: Tensor, sizes: Sequence[Size]) -> Tensor:
     return positions
 
 
-def _unflat(g: Builder, positions: Tensor, sizes: Sequence[Size]) -> Tensor:
+def coordinates(g: Builder, positions: Tensor, sizes: Sequence[Size]) -> Tensor:
     columns = []
     for size in reversed(sizes[1:]):
         divisor = g.maximum(size, 1)
@@ -33,7 +33,7 @@ def _unflat(g: Builder, positions: Tensor, sizes: Sequence[Size]) -> Tensor:
 
 
 def _ordered(g: Builder, indices: Tensor, values: Tensor, sizes: Sequence[Size]) -> Outputs:
-    order = g.argsort(_flat(g, indices, sizes))
+    order = g.argsort(flat_positions(g, indices, sizes))
     return {"output_indices": g.take(indices, order), "output_values": g.take(values, order)}
 
 
@@ -47,7 +47,7 @@ def _reshape(g: Builder, indices: Tensor, shape: Tensor, new_shape: Tensor) -> O
     if list(old) != new:
         fits = g.equal(g.prod(shape), g.prod(shape_tensor(g, new)))
         g.check(fits, "A sparse tensor's shape does not fit the one that the model gives it.")
-        indices = _unflat(g, _flat(g, indices, old), new)
+        indices = coordinates(g, flat_positions(g, indices, old), new)
     return {"output_indices": indices, "output_shape": shape_tensor(g, new)}
 
 
@@ -103,19 +103,40 @@ def _split(g: Builder, axis: Tensor, indices: Tensor, values: Tensor, shape: Ten
     return {name: [piece[name] for piece in pieces] for name in pieces[0]}
 
 
+def _combined(g: Builder, positions: Tensor, values: Tensor, combine: str) -> tuple[Tensor, Tensor, Tensor]:
+    """The distinct positions in order, and for each its values combined and their count."""
+    order = g.argsort(positions)
+    distinct, ids = g.unique(g.take(positions, order))
+    counts = g.segment(g.full(ids.shape, 1), ids, distinct.size)
+    return distinct, g.segment(g.take(values, order), ids, distinct.size, combine), counts
+
+
+def _merged(g: Builder, inputs: Sequence[Tensor], combine: str) -> tuple[Tensor, Tensor, Tensor]:
+    """The indices that either of two sparse tensors has, the values there, and whether only one of them has it."""
+    a, a_values, shape, b, b_values, b_shape = inputs
+    g.check(g.equal(shape, b_shape), "Sparse tensors of different shapes can't be combined.")
+    sizes = g.sizes(shape)
+    positions = flat_positions(g, g.concat([a, b]), sizes)
+    distinct, values, counts = _combined(g, positions, g.concat([a_values, b_values]), combine)
+    return coordinates(g, distinct, sizes), values, counts < 2
+
+
 @op("SparseAdd")
 def _add(g: Builder, *inputs: Tensor) -> Outputs:
     """Only a sum of two entries is dropped for being under the threshold."""
-    a, a_values, shape, b, b_values, b_shape, threshold = inputs
-    g.check(g.equal(shape, b_shape), "Sparse tensors of different shapes can't be added.")
-    sizes = g.sizes(shape)
-    positions = _flat(g, g.concat([a, b]), sizes)
-    order = g.argsort(positions)
-    distinct, ids = g.unique(g.take(positions, order))
-    sums = g.segment(g.take(g.concat([a_values, b_values]), order), ids, distinct.size)
-    kept = (abs(sums) >= threshold) | (g.segment(g.full(ids.shape, 1), ids, distinct.size) < 2)
-    indices = _unflat(g, g.compress(distinct, kept), sizes)
-    return {"sum_indices": indices, "sum_values": g.compress(sums, kept), "sum_shape": shape}
+    indices, sums, is_lone = _merged(g, inputs[:6], "sum")
+    kept = (abs(sums) >= inputs[6]) | is_lone
+    return {"sum_indices": g.compress(indices, kept), "sum_values": g.compress(sums, kept), "sum_shape": inputs[2]}
+
+
+def _extreme(combine: str) -> Callable[..., Outputs]:
+    def choose(g: Builder, *inputs: Tensor) -> Outputs:
+        """An entry that only one of the two has meets a zero."""
+        indices, values, is_lone = _merged(g, inputs, combine)
+        bounded = (g.maximum if combine == "max" else g.minimum)(values, 0)
+        return {"output_indices": indices, "output_values": g.where(is_lone, bounded, values)}
+
+    return choose
 
 
 @op("SparseTensorDenseMatMul")
@@ -140,16 +161,20 @@ def _with_dense(function: Callable[[Tensor, Tensor], Tensor]) -> Callable[..., T
     return lambda g, indices, values, shape, x: function(values, g.gather_nd(g.broadcast_to(x, shape), indices))
 
 
-def _reduction(combine: str) -> Callable[..., Tensor]:
+def _reduction(combine: str, *, stays_sparse: bool = False) -> Callable[..., Tensor | Outputs]:
     def reduce(
         g: Builder, indices: Tensor, values: Tensor, shape: Tensor, axes: Tensor, *, keep_dims: bool = False
-    ) -> Tensor:
+    ) -> Tensor | Outputs:
         sizes = g.sizes(shape)
         kept = sorted(set(range(len(sizes))) - {axis % len(sizes) for axis in known_axes(axes)})
         left = [sizes[axis] for axis in kept]
-        ids = _flat(g, g.take(indices, g.constant(kept, np.int64), 1), left)
-        reduced = g.segment(values, ids, prod(left), combine, empty=0)
-        return g.reshape(reduced, [size if i in kept else 1 for i, size in enumerate(sizes)] if keep_dims else left)
+        ids = flat_positions(g, g.take(indices, g.constant(kept, np.int64), 1), left)
+        result = [size if i in kept else 1 for i, size in enumerate(sizes)] if keep_dims else left
+        if not stays_sparse:
+            return g.reshape(g.segment(values, ids, prod(left), combine, empty=0), result)
+        distinct, values, _ = _combined(g, ids, values, combine)
+        indices = coordinates(g, distinct, result)[:, : len(result)]
+        return {"output_indices": indices, "output_values": values, "output_shape": shape_tensor(g, result)}
 
     return reduce
 
@@ -162,13 +187,17 @@ define(
         "SparseTensorDenseAdd": lambda g, indices, values, _, x: g.scatter_nd(x, indices, values, combine="sum"),
         "SparseReduceSum": _reduction("sum"),
         "SparseReduceMax": _reduction("max"),
+        "SparseReduceSumSparse": _reduction("sum", stays_sparse=True),
+        "SparseReduceMaxSparse": _reduction("max", stays_sparse=True),
+        "SparseSparseMaximum": _extreme("max"),
+        "SparseSparseMinimum": _extreme("min"),
     }
 )
 
 
 @op("SparseSoftmax")
 def _softmax(g: Builder, indices: Tensor, values: Tensor, shape: Tensor) -> Tensor:
-    rows, ids = g.unique(_flat(g, indices, g.sizes(shape)[:-1]))
+    rows, ids = g.unique(flat_positions(g, indices, g.sizes(shape)[:-1]))
     powers = g.exp(values - g.take(g.segment(values, ids, rows.size, "max"), ids))
     return powers / g.take(g.segment(powers, ids, rows.size), ids)
 

@@ -20,6 +20,8 @@ _MURMUR_SEED = 0xDECAFCAFFE
 # One ASCII character or a set of them, written so that RE2 and Python read it alike.
 _CHARACTER = rb"\\[tnr!-/:-@\[-`{-~]"
 _ONE_BYTE = re.compile(rb"\[(?![\]^])(?:%s|(?!\[:)[ -\[^-~])+\]|%s|[ -#%%-',\-/-=>@-Z_-z~]" % (_CHARACTER, _CHARACTER))
+# Plain text, perhaps with both anchors.
+_LITERAL = re.compile(rb"(?P<whole>\^)?(?P<text>(?:\\[!-/:-@\[-`{-~]|[^\\^$.|?*+()\[\]{}])*)(?(whole)\$)")
 
 
 def as_vector(g: EntryBuilder, text: bytes) -> Tensor:
@@ -32,6 +34,18 @@ def join(g: EntryBuilder, strings: Tensor, separator: bytes) -> Tensor:
     counts = g.full([rows], strings.shape[-1], np.int64)
     (joined,) = g.emit(JoinStrings, g.reshape(strings, [strings.size]), counts, as_vector(g, separator))
     return g.reshape(joined, strings.shape[:-1])
+
+
+def split_at(g: EntryBuilder, strings: Tensor, separator: bytes) -> tuple[Tensor, Tensor]:
+    """Which of a vector's strings each piece is from, and the pieces."""
+    split = _split(g, strings, separator, at="separator")
+    return split["indices"][:, 0], split["values"]
+
+
+def replace_text(g: EntryBuilder, x: Tensor, old: bytes, new: bytes) -> Tensor:
+    rows, pieces = split_at(g, g.reshape(x, [x.size]), old)
+    counts = g.segment(g.full(rows.shape, 1, np.int64), rows, x.size)
+    return g.reshape(g.emit(JoinStrings, pieces, counts, as_vector(g, new))[0], x.shape)
 
 
 @op("StringToHashBucketFast")
@@ -72,8 +86,8 @@ def as_string(
 
 
 @op("StringToNumber")
-def _to_number(g: EntryBuilder, x: Tensor, *, out_type: DType = FLOAT32) -> list[Tensor]:
-    return g.emit(ParseNumbers, x, element=ELEMENTS[out_type])
+def to_number(g: EntryBuilder, x: Tensor, *, out_type: DType = FLOAT32) -> Tensor:
+    return g.emit(ParseNumbers, x, element=ELEMENTS[out_type])[0]
 
 
 @op("StringLength")
@@ -105,9 +119,17 @@ define({"StringStrip": lambda g, x: g.emit(Strip, x)})
 def _replace(
     g: EntryBuilder, x: Tensor, *, pattern: bytes, rewrite: bytes, replace_global: bool = True
 ) -> list[Tensor]:
-    """Enough for Keras's TextVectorization, which strips punctuation."""
-    if not (_ONE_BYTE.fullmatch(pattern) and len(rewrite) <= 1 and replace_global):
-        raise Unsupported("only replacing every one of a set of ASCII characters by one, or by none, is supported")
+    """Enough for Keras's TextVectorization, which strips punctuation, and for cleaning up a feature's values."""
+    if pattern and (literal := _LITERAL.fullmatch(pattern)) and b"\\" not in rewrite:
+        text = re.sub(rb"\\(.)", rb"\1", literal["text"])
+        if literal["whole"]:
+            return [g.where(g.equal(x, text), rewrite, x)]
+        if replace_global:
+            return [replace_text(g, x, text, rewrite)]
+    if not (_ONE_BYTE.fullmatch(pattern) and len(rewrite) <= 1 and rewrite != b"\\" and replace_global):
+        raise Unsupported(
+            "only replacing plain text, or each of a set of ASCII characters by one or none, is supported"
+        )
     try:
         # Python warns of these within a set, where RE2 takes them as they are.
         matches = re.compile(
@@ -136,14 +158,14 @@ def _split_at_separator(g: EntryBuilder, x: Tensor, separator: Tensor, *, maxspl
 
 
 @op("StringJoin")
-def _join(g: EntryBuilder, *inputs: Tensor, separator: bytes = b"") -> Tensor:
+def join_all(g: EntryBuilder, *inputs: Tensor, separator: bytes = b"") -> Tensor:
     shape = g.broadcast_shapes(*(x.shape for x in inputs))
     return join(g, g.stack([g.broadcast_to(x, shape) for x in inputs], -1), separator)
 
 
 @op("Add", "AddV2")
 def _add(g: EntryBuilder, x: Tensor, y: Tensor) -> Tensor:
-    return _join(g, x, y) if x.dtype == STRING else x + y
+    return join_all(g, x, y) if x.dtype == STRING else x + y
 
 
 @op("ReduceJoin")
