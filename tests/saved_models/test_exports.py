@@ -11,9 +11,9 @@ from tests.ranking.cases import assert_matches, check_cases, count_compilations,
 from woodstar import Program, WoodstarError
 
 DEEPCTR = "deepfm xdeepfm dcn_mix autoint fibinet afm ccpm fgcnn ple dien bst dsin"
-MODELS = [*DEEPCTR.split(), "gru4rec", "sasrec", "two_towers"]
-# ONNX can't hash DeepFM's strings. tf2onnx breaks DIEN's loop, and gives DSIN a rank that depends on the request.
-CONVERTED = [f"{name}-tf2onnx" for name in MODELS if name not in ("deepfm", "dien", "dsin")]
+MODELS = [*DEEPCTR.split(), "gru4rec", "gru4rec_keras2", "sasrec", "two_towers"]
+# ONNX can't hash DeepFM's strings. tf2onnx fails on the loops of DIEN and Keras 3, and gives DSIN a varying rank.
+CONVERTED = [f"{name}-tf2onnx" for name in MODELS if name not in ("deepfm", "dien", "dsin", "gru4rec")]
 
 
 def some_rows(request, rows):

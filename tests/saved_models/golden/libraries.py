@@ -100,15 +100,16 @@ def in_tf1(export):
     return export_graph
 
 
-def keras_model(build):
+def keras_model(build, library=keras):
     """`build` gets a history of any length, padded with 0, and a candidate, both embedded."""
 
     def export(path):
-        history, item = keras.Input([None], dtype="int32", name="history"), keras.Input([], dtype="int32", name="item")
-        table = keras.layers.Embedding(IDS, WIDTH, mask_zero=True)
-        model = keras.Model({"history": history, "item": item}, build(keras.layers, table(history), table(item)))
+        shapes = {"history": [None], "item": []}
+        inputs = {name: library.Input(shape, dtype="int32", name=name) for name, shape in shapes.items()}
+        table = library.layers.Embedding(IDS, WIDTH, mask_zero=True)
+        model = library.Model(inputs, build(library.layers, *map(table, inputs.values())))
         randomize(model)
-        model.export(str(path), verbose=False)
+        model.export(str(path))
         return {"history": integers("b", "t", high=8, dtype=tf.int32), "item": integers("b", high=IDS, dtype=tf.int32)}
 
     return export
@@ -151,6 +152,7 @@ MODELS = {
     "bst": deepctr_model(deepctr.BST, lists=["hist_item"], att_head_num=2),
     "dsin": deepctr_model(deepctr.DSIN, lists=["sess_0_item", "sess_1_item"], sess_max_count=2, bias_encoding=True),
     "gru4rec": keras_model(gru4rec),
+    "gru4rec_keras2": keras_model(gru4rec, tf.keras),
     "sasrec": keras_model(sasrec),
     "two_towers": keras_model(two_towers),
 }
