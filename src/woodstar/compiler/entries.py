@@ -13,6 +13,7 @@ from woodstar.compiler.explanation import Explanation
 from woodstar.compiler.ir.core import Entry
 from woodstar.compiler.lowering import lower_entries
 from woodstar.compiler.lowering.limits import apply_fits
+from woodstar.compiler.merging import prove_merging
 from woodstar.compiler.passes import check_names
 from woodstar.compiler.passes.fold_constants import fold_constants
 from woodstar.compiler.passes.fuse_bags import fuse_bags
@@ -26,6 +27,7 @@ from woodstar.compiler.passes.share_subexpressions import share_subexpressions
 from woodstar.compiler.passes.unify_sizes import unify_sizes
 from woodstar.formats.blocks import Bytes
 from woodstar.formats.extent import Extent
+from woodstar.formats.signature import Merging
 from woodstar.runtime import _native
 from woodstar.runtime.plan import DTYPES, Plan, Weight
 from woodstar.runtime.plan_file import encode_plan
@@ -59,6 +61,7 @@ class Compiled:
     entries: Sequence[Entry]
     plan: Plan
     prepare: Plan | None
+    merging: Mapping[str, Merging | None]  # by entry
 
     def ir(self) -> str:
         return "\n".join(map(str, self.entries))
@@ -81,6 +84,7 @@ def compile_entries(
 ) -> Compiled:
     """The passes edit the entries. An explanation is told what each does."""
     check_names(disabled_passes, RANKING_PASS_NAMES)
+    merging: dict[str, Merging | None] = {}
 
     def record(name: str, misses: Sequence[str] = ()) -> None:
         if explanation:
@@ -93,6 +97,8 @@ def compile_entries(
             for entry in entries if "remove-dead-code" not in disabled_passes else ():
                 remove_dead_code(entry)
             record(name, misses)
+            if name == "fuse-bags":  # later passes bring ops that the proof would need rules for
+                merging.update((entry.sym_name, prove_merging(entry)) for entry in entries)
 
     record("imported")
     run(_BEFORE_PREPARING)
@@ -101,7 +107,7 @@ def compile_entries(
         prepare = prepare_weights(entries)
         record("prepare-weights")
     run(_AFTER_PREPARING)
-    return Compiled(entries, lower_entries(entries), lower_entries([prepare]) if prepare else None)
+    return Compiled(entries, lower_entries(entries), lower_entries([prepare]) if prepare else None, merging)
 
 
 def _bound(plan: Plan, values: Values) -> list[Extent | Bytes]:

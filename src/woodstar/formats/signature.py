@@ -1,9 +1,15 @@
 """What a ranking model takes and gives, as its caller sees it."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 DEFAULT_SIGNATURE = "serving_default"
+MAX_MERGED_ROWS = 256
+
+# How requests may be run as one. Each input has a role, and a count: 0 for rows, or a number for a sparse feature.
+# "values" are joined, and have that count. "indices" have it too, and name rows. "offsets" are one for each row, and
+# say where its items start. A "shape" is a sparse feature's rows and its longest list.
+Merging: TypeAlias = tuple[tuple[str, int], ...]
 
 
 @dataclass(frozen=True)
@@ -48,3 +54,4 @@ class Signature:
     inputs: tuple[TensorSpec, ...]
     outputs: tuple[TensorSpec, ...]
     bags: tuple[Bag, ...] = ()
+    merging: Merging | None = None  # None unless its rows are proved independent

@@ -1,6 +1,7 @@
 """The cold start: from a model's own files to a plan with its weights. Only a miss in the cache imports it."""
 
 from collections.abc import Collection
+from dataclasses import replace
 from pathlib import Path
 
 from woodstar.compiler import compile_entries
@@ -18,7 +19,8 @@ def build(path: Path, ops: Ops, disabled_passes: Collection[str]) -> Prepared:
     imported = _import_model(path, ops)
     files = {file: file_identity(file) for file in imported.files}
     compiled = compile_entries(imported.entries, disabled_passes=disabled_passes)
-    return Prepared(encode_plan(compiled.plan), imported.signatures, compiled.bind(imported.weights), files)
+    signatures = {name: replace(one, merging=compiled.merging.get(name)) for name, one in imported.signatures.items()}
+    return Prepared(encode_plan(compiled.plan), signatures, compiled.bind(imported.weights), files)
 
 
 def describe(path: Path, ops: Ops, disabled_passes: Collection[str], *, ir: bool, explain: bool) -> str:

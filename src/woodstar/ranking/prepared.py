@@ -98,8 +98,9 @@ def _decode_value(fields: dict[str, Any]) -> Any:
     return fields["latin-1"].encode("latin-1") if isinstance(fields.get("latin-1"), str) else fields
 
 
-def _signature(name: str, inputs: list[Any], outputs: list[Any], bags: list[Any]) -> Signature:
+def _signature(name: str, inputs: list[Any], outputs: list[Any], bags: list[Any], merging: Any) -> Signature:
     def specs(listed: list[Any]) -> tuple[TensorSpec, ...]:
         return tuple(TensorSpec(**x | {"shape": tuple(x["shape"]), "features": specs(x["features"])}) for x in listed)
 
-    return Signature(name, specs(inputs), specs(outputs), tuple(Bag(**fields) for fields in bags))
+    roles = merging and tuple(map(tuple, merging))
+    return Signature(name, specs(inputs), specs(outputs), tuple(Bag(**fields) for fields in bags), roles)
