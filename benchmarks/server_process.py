@@ -19,10 +19,16 @@ PATIENCE_SECONDS = 300
 class Server:
     process: subprocess.Popen[bytes]
     port: int
+    grpc_port: int | None = None
 
     def workers(self) -> set[int]:
         pid = self.process.pid
         return set(map(int, Path(f"/proc/{pid}/task/{pid}/children").read_text().split()))
+
+    def grpc_channel(self) -> Any:
+        import grpc
+
+        return grpc.insecure_channel(f"127.0.0.1:{self.grpc_port}", [("grpc.enable_http_proxy", 0)])
 
     def connect(self) -> socket.socket:
         return socket.create_connection(("127.0.0.1", self.port), timeout=PATIENCE_SECONDS)
@@ -35,11 +41,11 @@ def started(log: Path, *arguments: object, env: Mapping[str, str] | None = None)
     with log.open("w") as file, subprocess.Popen(command, stderr=file, env=env) as process:
         try:
             deadline = time.monotonic() + PATIENCE_SECONDS
-            while not (match := re.search(r"http://127.0.0.1:(\d+)", log.read_text())):
+            while not (match := re.search(r"http://127.0.0.1:(\d+)(?: and on gRPC port (\d+))?,", log.read_text())):
                 if process.poll() is not None or time.monotonic() > deadline:
                     raise RuntimeError(f"The server did not start:\n{log.read_text()}")
                 time.sleep(0.02)
-            yield Server(process, int(match[1]))
+            yield Server(process, int(match[1]), match[2] and int(match[2]))
         finally:
             process.terminate()
 

@@ -41,7 +41,11 @@ class Reply:
 
 class Address:
     def __init__(self, port):
-        self.port, self.url = port, f"http://127.0.0.1:{port}"
+        self.port = port
+
+    @property
+    def url(self):
+        return f"http://127.0.0.1:{self.port}"
 
     def send(self, path, body=None, *, method=None, timeout=60, **headers):
         """Keywords are headers, with _ for -."""
@@ -50,7 +54,7 @@ class Address:
             names = {name.replace("_", "-"): value for name, value in headers.items()}
             connection.request(method or ("GET" if body is None else "POST"), path, data, names)
             response = connection.getresponse()
-            return Reply(response.status, response.headers, response.read().decode())
+            return Reply(response.status, response.headers, response.read().decode(errors="replace"))
 
     def open(self, path, body):
         """A socket on which the request has been sent."""
@@ -76,10 +80,17 @@ class Address:
 def in_thread(folder, names=("tiny",), **settings):
     """The address has the first model's `llm` and `script`."""
     models = [LanguageModel(name, LLM(folder, threads=1), 10**9) for name in names]
-    bound, loads = bind("127.0.0.1", 0), Loads(1)
-    server = Address(bound.getsockname()[1])
+    server = Address(None)
     server.llm, server.script = models[0].llm, Script(models[0].llm)
-    worker = Worker(Settings(drain_seconds=1, **settings), Catalog(models), Metrics(), bound, loads, 0)
+    with worker_thread(server, Catalog(models), **settings):
+        yield server
+
+
+@contextmanager
+def worker_thread(server, catalog, grpc_bound=None, **settings):
+    bound, loads = bind("127.0.0.1", 0), Loads(1)
+    server.port = bound.getsockname()[1]
+    worker = Worker(Settings(drain_seconds=1, **settings), catalog, Metrics(), bound, loads, 0, grpc_bound)
     thread = threading.Thread(target=worker.work, daemon=True)
     thread.start()
     wait_until(lambda: loads.is_present(0))

@@ -1,42 +1,46 @@
 """`woodstar serve`"""
 
 import json
+import math
 import os
-import re
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 from typer import Argument, BadParameter, Option, Typer
 
-from woodstar.cli.options import DEFAULT_MODEL, ModelOptions, with_option_groups
-from woodstar.serve.settings import Settings
+from woodstar.cli.options import DEFAULT_MODEL, ModelOptions, OpsFiles, with_option_groups
+from woodstar.errors import WoodstarError
+from woodstar.serve.names import by_name
+from woodstar.serve.settings import KEY_VARIABLE, Settings, checked_key, checked_origin
 
 if TYPE_CHECKING:
-    from woodstar.serve.catalog import Served
+    from woodstar.serve.catalog import Catalog
 
 app = Typer()
 
-_NAMED = re.compile(r"([\w.:@/-]+)=(.+)", re.DOTALL)
-_ORIGIN = re.compile(r"\*|[a-z][a-z0-9+.-]*://[^\s/]+")
-_KEY = re.compile(r"[!-~]+")
-_KEY_VARIABLE = "WOODSTAR_API_KEY"
+_T = TypeVar("_T")
 
 
 @app.command()
 @with_option_groups
 def serve(
     models: Annotated[
-        list[str] | None, Argument(metavar="[NAME=]MODEL...", help="Each a GGUF file, a folder or a hub name.")
+        list[str] | None,
+        Argument(metavar="[NAME=]MODEL...", help="Each a language model, a ranking model, or a folder of versions."),
     ] = None,
     *,
     host: Annotated[str, Option(metavar="ADDRESS", help="0.0.0.0 lets other machines in.")] = Settings.host,
     port: Annotated[int, Option(min=0, max=65535, metavar="N", help="0 takes any that is free.")] = Settings.port,
+    grpc_port: Annotated[
+        int | None, Option(min=0, max=65535, metavar="N", help="Also answer TensorFlow Serving's gRPC API.")
+    ] = None,
     workers: Annotated[
         int, Option(min=1, max=256, metavar="N", help="Processes. They share the weights, and divide the cores.")
     ] = Settings.workers,
     api_key: Annotated[
-        str | None, Option(metavar="KEY", help=f"Ask clients for this key. By default, {_KEY_VARIABLE}.")
+        str | None, Option(metavar="KEY", help=f"Ask clients for this key. By default, {KEY_VARIABLE}.")
     ] = None,
     allow_origin: Annotated[
         list[str] | None,
@@ -55,64 +59,62 @@ def serve(
     chat_template_kwargs: Annotated[
         str, Option(metavar="JSON", help='The template\'s variables, such as {"enable_thinking": false}.')
     ] = "{}",
+    model_config: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="TensorFlow Serving's model config: ranking models and their versions."),
+    ] = None,
+    poll_seconds: Annotated[
+        float,
+        Option(min=0, max=86400, metavar="S", help="How often versions and the config are looked at. 0 is never."),
+    ] = 1,
+    ops: OpsFiles = None,
     loading: ModelOptions,
 ) -> None:
-    """Serve models over OpenAI's and Anthropic's HTTP APIs, with a chat page at /."""
+    """Serve models over the APIs of OpenAI, Anthropic, TensorFlow Serving and KServe."""
     from woodstar.store.sizes import parse_size
 
+    key = (KEY_VARIABLE, os.environ.get(KEY_VARIABLE)) if api_key is None else ("'--api-key'", api_key)
     settings = Settings(
         host=host,
         port=port,
+        grpc_port=grpc_port,
         workers=workers,
-        api_key=_checked_key(api_key),
-        origins=tuple(map(_checked_origin, allow_origin or ())),
+        api_key=_checked(key[0], checked_key, key[1]),
+        origins=tuple(_checked("'--allow-origin'", checked_origin, origin) for origin in allow_origin or ()),
         max_requests=max_requests,
         drain_seconds=drain_seconds,
     )
-    sources = _by_name(models or [DEFAULT_MODEL])
+    sources = _checked("the models", by_name, models or ([] if model_config else [DEFAULT_MODEL]))
+    if math.isnan(poll_seconds):
+        raise BadParameter("it is not a number.", param_hint="'--poll-seconds'")
     variables = _checked_variables(chat_template_kwargs)
     kv_bytes = None if kv_memory is None else parse_size(kv_memory, "--kv-memory")
 
     from woodstar.serve import supervisor
-    from woodstar.serve.language.loading import serve_language_models
+    from woodstar.serve.loading import load_catalog
 
-    def load() -> "list[Served]":
+    def load() -> "Catalog":
         options = _for_workers(loading, workers)
-        loaded = {name: options.load(source) for name, source in sources.items()}
-        return [*serve_language_models(loaded, workers, kv_bytes, variables)]
+        return load_catalog(
+            sources,
+            options.load,
+            workers=workers,
+            kv_bytes=kv_bytes,
+            template_variables=variables,
+            model_config=model_config,
+            threads=options.threads,
+            ops_files=ops or (),
+            poll_seconds=poll_seconds,
+        )
 
     supervisor.serve(settings, load)
 
 
-def _by_name(arguments: list[str]) -> dict[str, str]:
-    """A file is known by its name without .gguf, a folder by its own, and a hub name by itself."""
-    sources: dict[str, str] = {}
-    for argument in arguments:
-        name, source = argument, argument
-        if os.path.lexists(argument):
-            name = Path(os.path.abspath(argument)).name.removesuffix(".gguf")  # noqa: PTH100 (it must not follow links)
-        elif match := _NAMED.fullmatch(argument):
-            name, source = match.groups()
-        if name in sources:
-            raise BadParameter(f"two are called {name}. Name them, as in NAME=MODEL.", param_hint="the models")
-        sources[name] = source
-    return sources
-
-
-def _checked_key(given: str | None) -> str | None:
-    """An empty one is a mistake, and must not leave the server open."""
-    key = os.environ.get(_KEY_VARIABLE) if given is None else given
-    if key is not None and not _KEY.fullmatch(key):
-        where = _KEY_VARIABLE if given is None else "'--api-key'"
-        raise BadParameter("a key is one or more ASCII characters, with no spaces.", param_hint=where)
-    return key
-
-
-def _checked_origin(given: str) -> str:
-    origin = given.lower().removesuffix("/")
-    if not _ORIGIN.fullmatch(origin):
-        raise BadParameter(f"{given!r} is not like https://example.com:8443.", param_hint="'--allow-origin'")
-    return origin
+def _checked(where: str, check: Callable[[Any], _T], given: object) -> _T:
+    try:
+        return check(given)
+    except WoodstarError as error:
+        raise BadParameter(str(error), param_hint=where) from None
 
 
 def _checked_variables(text: str) -> dict[str, Any]:

@@ -19,6 +19,8 @@ from woodstar.formats.tensorflow_schema import MESSAGES, type_name
 from woodstar.formats.tensorflow_tensors import Stored, static_shape, stored_at
 from woodstar.formats.wire_fields import WireError, read_varint
 
+_PIECE_BYTES = 1 << 20
+
 
 class Piece(NamedTuple):
     """A block of a variable, and the position of its first element."""
@@ -53,17 +55,34 @@ class Bundle:
             pieces.append(Piece(tuple(start for start, _ in spans), values))
         return shape, sorted(pieces, key=lambda piece: piece.start)
 
+    def verify(self) -> None:
+        """Reads every variable of numbers, and compares it with its checksum."""
+        from woodstar.formats.checksums import masked_crc
+
+        for key in filter(None, self._table):
+            label = f"the variable {key.decode(errors='replace')!r:.120}"
+            entry = self._parse("BundleEntry", key, label)
+            if not entry.slices and type_name(entry.dtype) not in ("string", "variant"):
+                file, end = self._file(entry, label), entry.offset + entry.size
+                pieces = (file.read(at, min(_PIECE_BYTES, end - at)) for at in range(entry.offset, end, _PIECE_BYTES))
+                if masked_crc(piece.tobytes() for piece in pieces) != entry.crc32c:
+                    raise damaged(file.path, f"{label} has the wrong checksum")
+
     def _parse(self, message: str, key: bytes, label: str) -> Any:
         try:
             return MESSAGES[message].FromString(self._table[key])
         except (KeyError, DecodeError):
             raise damaged(self.path, f"it lacks {label}") from None
 
-    def _values(self, entry: Any, label: str) -> Stored:
+    def _file(self, entry: Any, label: str) -> SourceFile:
         if entry.offset < 0 or entry.size < 0:
             raise damaged(self.path, f"{label} has a negative offset or size")
         file = SourceFile(self._prefix.with_name(f"{self._prefix.name}.data-{entry.shard_id:05}-of-{self._shards:05}"))
         file.require_size(entry.offset + entry.size)
+        return file
+
+    def _values(self, entry: Any, label: str) -> Stored:
+        file = self._file(entry, label)
         dtype, shape = type_name(entry.dtype), static_shape(self.path, entry.shape)
         if dtype != "string":
             return stored_at(file, entry.offset, entry.size, dtype, shape)

@@ -54,7 +54,8 @@ _MESSAGES = {
     "BundleHeader": "int32 num_shards 1, int32 endianness 2",
     "Extent": "int64 start 1, int64? length 2",
     "Slice": "Extent[] extent 1",
-    "BundleEntry": "int32 dtype 1, Shape shape 2, int32 shard_id 3, int64 offset 4, int64 size 5, Slice[] slices 7",
+    "BundleEntry": """int32 dtype 1, Shape shape 2, int32 shard_id 3, int64 offset 4, int64 size 5,
+        fixed32 crc32c 6, Slice[] slices 7""",
     "BytesList": "bytes[] value 1",
     "FloatList": "float[] value 1",
     "Int64List": "int64[] value 1",
@@ -86,6 +87,7 @@ _TYPE_NAMES = {
     22: "uint32",
     23: "uint64",
 }
+_TYPE_NUMBERS = {name: number for number, name in _TYPE_NAMES.items()}
 # TF1 adds this to a type to mean a reference to a variable of that type.
 _REFERENCE = 100
 
@@ -93,6 +95,10 @@ _REFERENCE = 100
 def type_name(number: int) -> str:
     """A DataType under NumPy's name for it, where NumPy has one."""
     return _TYPE_NAMES.get(number % _REFERENCE, f"DataType {number}")
+
+
+def type_number(name: str) -> int:
+    return _TYPE_NUMBERS[name]
 
 
 def numpy_type(name: str) -> np.dtype[Any] | None:
@@ -112,7 +118,7 @@ def _declare(message: descriptor_pb2.DescriptorProto, spelling: str, name: str, 
         _declare(entry, "string", "key", 1)
         _declare(entry, kind, "value", 2)
         field.type, field.type_name = field.TYPE_MESSAGE, f".woodstar.{message.name}.{entry.name}"
-    elif kind in _MESSAGES:
+    elif kind[0].isupper():
         field.type, field.type_name = field.TYPE_MESSAGE, f".woodstar.{kind}"
     else:
         field.type = getattr(field, f"TYPE_{kind.upper()}")
@@ -122,15 +128,17 @@ def _declare(message: descriptor_pb2.DescriptorProto, spelling: str, name: str, 
         field.oneof_index = 0
 
 
-def _message_classes() -> dict[str, Any]:
+def message_classes(more: dict[str, str]) -> dict[str, Any]:
+    """Those above and some more, in a new pool."""
     file = descriptor_pb2.FileDescriptorProto(name="tensorflow.proto", package="woodstar", syntax="proto3")
-    for name, fields in _MESSAGES.items():
+    messages = _MESSAGES | more
+    for name, fields in messages.items():
         message = file.message_type.add(name=name)
-        for spelling, field, number in map(str.split, fields.split(",")):
+        for spelling, field, number in filter(None, map(str.split, fields.split(","))):
             _declare(message, spelling, field, int(number))
     pool = descriptor_pool.DescriptorPool()
     pool.Add(file)
-    return {name: message_factory.GetMessageClass(pool.FindMessageTypeByName(f"woodstar.{name}")) for name in _MESSAGES}
+    return {name: message_factory.GetMessageClass(pool.FindMessageTypeByName(f"woodstar.{name}")) for name in messages}
 
 
-MESSAGES = _message_classes()
+MESSAGES = message_classes({})

@@ -20,7 +20,7 @@ HALF_TYPES = ("float16", "bfloat16")
 # One value can stand for a whole constant, so a tiny file could ask for any amount of memory.
 MAX_REPEATED_ELEMENTS = 1 << 28
 
-_LISTS = {
+VALUE_LISTS = {
     "float32": "float_val",
     "float64": "double_val",
     "int64": "int64_val",
@@ -74,7 +74,7 @@ def read_tensor(path: Path, tensor: Any) -> Stored:
     if content := tensor.tensor_content:
         return _widened(np.frombuffer(content, _raw_type(path, dtype, len(content), shape)).reshape(shape), dtype)
     held, count = _held_type(dtype), prod(shape)
-    listed = list(getattr(tensor, _LISTS.get(dtype, "int_val")))[:count]
+    listed = list(getattr(tensor, VALUE_LISTS.get(dtype, "int_val")))[:count]
     values = np.array(listed or [b"" if dtype == "string" else 0], object).astype(held)
     if len(values) < count:  # the last value repeats
         if count > MAX_REPEATED_ELEMENTS:

@@ -1,4 +1,4 @@
-"""The packages that only ranking models need."""
+"""The packages that only ranking models, or clusters, need."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -6,7 +6,14 @@ from contextlib import contextmanager
 from woodstar.errors import WoodstarError
 
 # By the name that each is imported under.
-_PACKAGES = {"onnx": "onnx", "google": "protobuf", "pyarrow": "pyarrow"}
+_PACKAGES = {
+    "onnx": "onnx",
+    "google": "protobuf",
+    "pyarrow": "pyarrow",
+    "grpc": "grpcio",
+    "google_crc32c": "google-crc32c",
+    "ray": "ray",
+}
 
 
 @contextmanager
@@ -17,7 +24,8 @@ def needing_extra(work: str) -> Iterator[None]:
         package = _PACKAGES.get((error.name or "").partition(".")[0])
         if package is None:
             raise
+        extra = "ray" if package == "ray" else "ranking"
         raise WoodstarError(
-            f"{work} needs the {package} package. Install Woodstar with its ranking extra: "
-            "run `pip install '.[ranking]'` in its folder."
+            f"{work} needs the {package} package. Install Woodstar with its {extra} extra: "
+            f"run `pip install '.[{extra}]'` in its folder."
         ) from None

@@ -13,7 +13,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from woodstar.serve.bodies import json_response
 from woodstar.serve.guard import CheckCaller, CheckKey
 from woodstar.serve.language.routes import language_routes
-from woodstar.serve.metrics import Observe
+from woodstar.serve.metrics import HEALTH_PATHS, METRICS_PATHS, Observe
 from woodstar.serve.refusals import as_refusal
 from woodstar.serve.site import Site
 
@@ -31,13 +31,15 @@ _PAGE_HEADERS = {
 
 def make_app(site: Site, *, on_loopback: bool) -> ASGIApp:
     async def health(request: Request) -> Response:
-        return json_response({"status": "ok"})  # a worker takes no connection until its models are warm
+        """A worker takes no connection until its models are warm. KServe's answers are named as their paths."""
+        last = request.scope["path"].rpartition("/")[2]
+        return json_response({"status": "ok"} if last == "health" else {last: True})
 
     async def metrics(request: Request) -> Response:
         return Response(await asyncio.to_thread(site.metrics.render), headers={"Content-Type": CONTENT_TYPE_LATEST})
 
     async def model(request: Request) -> Response:
-        return json_response(site.catalog.named(request.path_params["name"]).describe())
+        return json_response(site.catalog.describe(request.path_params["name"]))
 
     folder = files("woodstar.serve") / "page"
     page = [
@@ -47,14 +49,18 @@ def make_app(site: Site, *, on_loopback: bool) -> ASGIApp:
     routes = [
         *language_routes(site),
         *page,
-        Route("/health", health),
-        Route("/metrics", metrics),
+        *(Route(path, health) for path in HEALTH_PATHS),
+        *(Route(path, metrics) for path in METRICS_PATHS),
         Route("/v1/models/{name:path}", model),
     ]
+    if site.catalog.ranking:
+        from woodstar.serve.ranking.routes import ranking_routes
+
+        routes[:0] = ranking_routes(site, site.catalog.ranking)
     settings = site.settings
     app: ASGIApp = _Refuse(Router(routes, redirect_slashes=False))
     if settings.api_key is not None:
-        app = CheckKey(app, settings.api_key, {"/health", *_PAGE})
+        app = CheckKey(app, settings.api_key, {*HEALTH_PATHS, *_PAGE})
     if settings.origins:  # outside the key, which a browser's preflight never has
         app = CORSMiddleware(app, settings.origins, ["GET", "POST"], ["*"], allow_private_network=True)
     return Observe(CheckCaller(app, settings, on_loopback), site.metrics)
@@ -71,4 +77,4 @@ class _Refuse:
         try:
             await self._app(scope, receive, send)
         except Exception as error:
-            await as_refusal(error).response()(scope, receive, send)
+            await as_refusal(error).send(scope, receive, send)

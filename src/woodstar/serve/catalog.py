@@ -1,52 +1,52 @@
 """The models that a server has, by name."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import AbstractAsyncContextManager
-from typing import Protocol, TypeVar
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+from typing import TYPE_CHECKING
 
 from woodstar.serve.fields import JsonObject
 from woodstar.serve.metrics import Metrics
 from woodstar.serve.refusals import Refusal
 
-
-class Served(Protocol):
-    """A model of any kind. It is loaded once, before the workers are forked, so it starts no thread until it runs."""
-
-    name: str
-
-    def running(self, metrics: Metrics) -> AbstractAsyncContextManager[None]:
-        """In a worker: warm up, and serve until the block ends."""
-
-    def describe(self) -> JsonObject:
-        """The answer to GET /v1/models/NAME, in the protocol of the model's kind."""
-
-
-Kind = TypeVar("Kind", bound=Served)
+if TYPE_CHECKING:
+    from woodstar.serve.language.model import LanguageModel
+    from woodstar.serve.ranking.repository import Repository
 
 
 class Catalog:
-    def __init__(self, models: Sequence[Served]) -> None:
-        self._models = {model.name: model for model in models}
+    """It is made once, before the workers are forked, so nothing in it starts a thread until it is `running`."""
 
-    def __iter__(self) -> Iterator[Served]:
-        return iter(self._models.values())
+    def __init__(self, language: "Sequence[LanguageModel]", ranking: "Repository | None" = None) -> None:
+        self.language, self.ranking = {model.name: model for model in language}, ranking
 
-    def of_kind(self, kind: type[Kind]) -> list[Kind]:
-        return [model for model in self if isinstance(model, kind)]
+    @property
+    def names(self) -> list[str]:
+        return [*self.language, *(self.ranking.names if self.ranking else ())]
 
-    def named(self, name: str) -> Served:
-        if name not in self._models:
-            raise self._missing(name)
-        return self._models[name]
+    @asynccontextmanager
+    async def running(self, metrics: Metrics) -> AsyncIterator[None]:
+        """In a worker: warm up, and serve until the block ends."""
+        async with AsyncExitStack() as stack:
+            for served in (*self.language.values(), self.ranking):
+                if served is not None:
+                    await stack.enter_async_context(served.running(metrics))
+            yield
 
-    def choose(self, kind: type[Kind], name: str | None) -> Kind:
-        """No name means the first. The only one of its kind answers to any name, as in llama-server."""
-        models = self.of_kind(kind)
-        for model in models:
-            if name == model.name or not name or len(models) == 1:
+    def describe(self, name: str) -> JsonObject:
+        """The answer to GET /v1/models/NAME, in the protocol of the model's kind."""
+        if name in self.language:
+            return self.language[name].describe()
+        if self.ranking and name in self.ranking.names:
+            return {"model_version_status": self.ranking.offer(name).statuses()}
+        raise self._missing("model", name)
+
+    def language_model(self, name: str | None) -> "LanguageModel":
+        """No name means the first. The only one answers to any name, as in llama-server."""
+        for model in self.language.values():
+            if name == model.name or not name or len(self.language) == 1:
                 return model
-        raise self._missing(name or "")
+        raise self._missing("language model", name or "")
 
-    def _missing(self, name: str) -> Refusal:
-        message = f"There is no model {name[:100]!r}. This server has {', '.join(self._models)}."
+    def _missing(self, kind: str, name: str) -> Refusal:
+        message = f"There is no {kind} {name[:100]!r}. This server has {', '.join(self.names)}."
         return Refusal(404, message, code="model_not_found", param="model")

@@ -23,13 +23,13 @@ Unsupported = dict[str, tuple[object, ...]]
 
 
 async def read_body(request: Request) -> bytes:
-    _require_small(int(request.headers.get("content-length", 0)))
+    require_small(int(request.headers.get("content-length", 0)))
     chunks, size = [], 0
     try:
         async with asyncio.timeout(settings.BODY_SECONDS):
             async for chunk in request.stream():
                 chunks.append(chunk)
-                _require_small(size := size + len(chunk))
+                require_small(size := size + len(chunk))
     except TimeoutError:
         raise Refusal(408, f"The request's body did not arrive within {settings.BODY_SECONDS} seconds.") from None
     except ClientDisconnect:
@@ -37,9 +37,19 @@ async def read_body(request: Request) -> bytes:
     return b"".join(chunks)
 
 
-def _require_small(size: int) -> None:
+def require_small(size: int) -> None:
     if size > settings.MAX_BODY_BYTES:
         raise Refusal(413, f"The request's body is over {settings.MAX_BODY_BYTES:,} bytes, the limit.")
+
+
+def parse_object(body: bytes, *, allow_nan: bool) -> JsonObject:
+    try:
+        given = from_json(body.decode("utf-8-sig"), allow_inf_nan=allow_nan, cache_strings=False)
+    except ValueError as error:
+        raise Refusal(400, f"The body is not JSON in UTF-8, or is nested too deep: {error}.") from None
+    if not isinstance(given, dict):
+        raise Refusal(400, "The body must be a JSON object.")
+    return given
 
 
 def new_id(prefix: str) -> str:
@@ -52,15 +62,11 @@ class Fields(BaseModel):
     model_config = ConfigDict(strict=True, allow_inf_nan=False)
 
     unsupported: ClassVar[Unsupported] = {}
+    allow_nan: ClassVar[bool] = False
 
     @classmethod
     def parse(cls, body: bytes) -> Self:
-        try:
-            given = from_json(body.decode("utf-8-sig"), allow_inf_nan=False, cache_strings=False)
-        except ValueError as error:
-            raise Refusal(400, f"The body is not JSON in UTF-8, or is nested too deep: {error}.") from None
-        if not isinstance(given, dict):
-            raise Refusal(400, "The body must be a JSON object.")
+        given = parse_object(body, allow_nan=cls.allow_nan)
         for name, harmless in cls.unsupported.items():
             if given.get(name) and given[name] not in harmless:
                 message = f"Woodstar has no {name}, and would answer differently without it. Leave it out."
@@ -70,4 +76,5 @@ class Fields(BaseModel):
         except ValidationError as error:
             first = error.errors(include_input=False)[0]
             name = str(first["loc"][0])
-            raise Refusal(400, f"{name}: {first['msg']}.", param=name) from None
+            place = ".".join(map(str, first["loc"])) if first["type"] == "missing" else name
+            raise Refusal(400, f"{place}: {first['msg']}.", param=name) from None

@@ -44,9 +44,9 @@ class CheckCaller:
         host, origin = headers.get("host", "").lower(), headers.get("origin")
         app = self._app
         if self._on_loopback and not (is_loopback(_name(host)) or _name(host) in self._names):
-            app = Refusal(403, f"This server is not {host[:100]!r}. Use localhost, or see --allow-origin.").response()
+            app = Refusal(403, f"This server is not {host[:100]!r}. Use localhost, or see --allow-origin.").send
         elif origin is not None and not self._allows(origin, host):
-            app = Refusal(403, f"Pages from {origin[:100]!r} may not use this server. See --allow-origin.").response()
+            app = Refusal(403, f"Pages from {origin[:100]!r} may not use this server. See --allow-origin.").send
         await app(scope, receive, send)
 
     def _allows(self, origin: str, host: str) -> bool:
@@ -66,7 +66,7 @@ class CheckKey:
         offers = headers.get("authorization", ""), headers.get("x-api-key", "")
         if scope["path"] not in self._open_paths and not has_key(self._key, *offers):
             message = "The API key is missing or wrong. Send it as `Authorization: Bearer KEY`, or as `x-api-key`."
-            app = Refusal(401, message, code="invalid_api_key").response()
+            app = Refusal(401, message, code="invalid_api_key").send
         await app(scope, receive, send)
 
 

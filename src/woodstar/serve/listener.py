@@ -12,7 +12,7 @@ _ABSENT = 2**30  # the load of a worker that is not serving
 _YIELD_SECONDS = 0.02  # how long a connection is left for a less loaded worker to take
 
 
-def bind(host: str, port: int) -> socket.socket:
+def bind(host: str, port: int, flag: str = "--port") -> socket.socket:
     """It refuses connections until a worker listens."""
     try:
         addresses = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM, flags=socket.AI_PASSIVE)
@@ -25,7 +25,7 @@ def bind(host: str, port: int) -> socket.socket:
     except (OSError, UnicodeError) as error:
         reason = getattr(error, "strerror", "that is no host name")
         raise WoodstarError(
-            f"Cannot listen on {host} port {port}: {reason}. Choose another --host or --port."
+            f"Cannot listen on {host} port {port}: {reason}. Choose another --host or {flag}."
         ) from None
     return bound
 

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from time import perf_counter
+from typing import Literal
 from urllib.parse import quote
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest, multiprocess, values
@@ -16,7 +17,9 @@ from woodstar.progress import note
 
 _FOLDER_VARIABLE = "PROMETHEUS_MULTIPROC_DIR"
 _SECONDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 25, 60, 150, 600)
-_PROBES = ("/health", "/metrics")  # logged only when they fail
+HEALTH_PATHS = ("/health", "/v2/health/live", "/v2/health/ready")
+METRICS_PATHS = ("/metrics", "/monitoring/prometheus/metrics")  # the second is where TensorFlow Serving's docs put them
+_PROBES = (*HEALTH_PATHS, *METRICS_PATHS)  # logged only when they fail
 
 
 class Metrics:
@@ -35,6 +38,9 @@ class Metrics:
         self.completion_tokens = self._counter("completion_tokens", "Tokens of answers.", "model")
         self.first_token = self._histogram("first_token_seconds", "From joining the queue to a first token.", "model")
         self.kv_bytes = self._gauge("kv_bytes", "The KV cache in use, kept prefixes included.", "model")
+        self.runs = self._counter("runs", "Runs of a ranking model, each for one request or a batch.", "model")
+        self.load_failures = self._counter("version_failures", "Attempts to load a version that failed.", "model")
+        self.version = self._gauge("model_version", "The version that answers by default.", "model", among="livemin")
 
     def render(self) -> bytes:
         registry = self._registry
@@ -50,8 +56,8 @@ class Metrics:
     def _counter(self, name: str, meaning: str, *labels: str) -> Counter:
         return Counter(f"woodstar_{name}", meaning, labels, registry=self._registry)
 
-    def _gauge(self, name: str, meaning: str, *labels: str) -> Gauge:
-        return Gauge(f"woodstar_{name}", meaning, labels, registry=self._registry, multiprocess_mode="livesum")
+    def _gauge(self, name: str, meaning: str, *labels: str, among: Literal["livesum", "livemin"] = "livesum") -> Gauge:
+        return Gauge(f"woodstar_{name}", meaning, labels, registry=self._registry, multiprocess_mode=among)
 
     def _histogram(self, name: str, meaning: str, *labels: str) -> Histogram:
         return Histogram(f"woodstar_{name}", meaning, labels, registry=self._registry, buckets=_SECONDS)
@@ -93,19 +99,23 @@ class Observe:
         try:
             await self._app(scope, receive, watch)
         finally:
-            self._finish(scope, record, record.status or sent, perf_counter() - start)
+            route = getattr(scope.get("route"), "path_format", "other")  # not the client's text, which has no bound
+            asked, client = (
+                f"{scope['method'][:20]} {quote(scope['path'][:200], '/:')}",
+                (scope.get("client") or "-")[0],
+            )
+            report(self._metrics, route, asked, client, record, record.status or sent, perf_counter() - start)
 
-    def _finish(self, scope: Scope, record: Record, status: int, seconds: float) -> None:
-        route = getattr(scope.get("route"), "path_format", "other")  # never the client's own text, which has no bound
-        self._metrics.requests.labels(route, record.model, status).inc()
-        self._metrics.seconds.labels(route, record.model).observe(seconds)
-        if status == 200 and route in _PROBES:
-            return
-        facts = {"worker": os.getpid()} | ({"model": record.model} if record.model else {}) | record.counts
-        words = (
-            datetime.now(UTC).isoformat(timespec="milliseconds"),
-            (scope.get("client") or "-")[0],
-            f"{scope['method'][:20]} {quote(scope['path'][:200])} {status} {seconds:.3f}s",
-            *(f"{name}={value}" for name, value in facts.items()),
-        )
-        note(" ".join(words))
+
+def report(metrics: Metrics, route: str, asked: str, client: str, record: Record, status: int, seconds: float) -> None:
+    metrics.requests.labels(route, record.model, status).inc()
+    metrics.seconds.labels(route, record.model).observe(seconds)
+    if status == 200 and route in _PROBES:
+        return
+    facts = {"worker": os.getpid()} | ({"model": record.model} if record.model else {}) | record.counts
+    words = (
+        datetime.now(UTC).isoformat(timespec="milliseconds"),
+        f"{client} {asked} {status} {seconds:.3f}s",
+        *(f"{name}={value}" for name, value in facts.items()),
+    )
+    note(" ".join(words))

@@ -1,10 +1,11 @@
 """Why a request gets no answer, in the words that its client expects."""
 
+import re
 import traceback
 from typing import Any
 
 from starlette.exceptions import HTTPException
-from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
 
 from woodstar.errors import WoodstarError
 from woodstar.progress import note
@@ -18,6 +19,7 @@ _TYPES = {
     429: "rate_limit_error",
     500: "api_error",
 }
+_RANKING_PATH = re.compile(r"/v2(/|$)|/v1/models/[^/]+(:(predict|classify|regress)$|/metadata$|/versions/|/labels/)")
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}}
 
 
@@ -36,8 +38,10 @@ class Refusal(Exception):
             "error": {"message": self.message, "type": kind, "param": self.param, "code": self.code},
         }
 
-    def response(self) -> Response:
-        return json_response(self.body(), self.status, _HEADERS.get(self.status))
+    async def send(self, scope: Scope, receive: Receive, send: Send) -> None:
+        """An ASGI application. The clients of ranking models take an error to be a string."""
+        body = {"error": self.message} if _RANKING_PATH.match(scope["path"]) else self.body()
+        await json_response(body, self.status, _HEADERS.get(self.status))(scope, receive, send)
 
 
 def as_refusal(error: Exception) -> Refusal:

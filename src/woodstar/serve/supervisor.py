@@ -9,14 +9,16 @@ import signal
 import socket
 import sys
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from contextlib import ExitStack
 from multiprocessing import connection, get_context
 from multiprocessing.process import BaseProcess
 from time import monotonic, sleep
 
 from woodstar.errors import WoodstarError
 from woodstar.progress import note
-from woodstar.serve.catalog import Catalog, Served
+from woodstar.ranking.extra import needing_extra
+from woodstar.serve.catalog import Catalog
 from woodstar.serve.guard import is_loopback
 from woodstar.serve.listener import Loads, bind
 from woodstar.serve.metrics import Metrics, shared_metrics
@@ -30,17 +32,33 @@ _EXIT_SECONDS = 5.0  # for a worker to go, after its time for draining
 _SWITCH_SECONDS = 0.0005
 
 
-def serve(settings: Settings, load: Callable[[], Sequence[Served]]) -> None:
+def serve(settings: Settings, load: Callable[[], Catalog]) -> None:
     """Returns after SIGTERM, and raises KeyboardInterrupt after Ctrl-C, once the workers have drained."""
-    with bind(settings.host, settings.port) as bound:  # first, since loading can take long
-        catalog = Catalog(load())
-        with shared_metrics() as metrics:
-            _Supervisor(settings, catalog, metrics, bound).run()
+    with ExitStack() as stack:
+        bound, grpc_bound = stack.enter_context(bind(settings.host, settings.port)), None  # first: loading takes long
+        if settings.grpc_port is not None:
+            with needing_extra("--grpc-port"):
+                import grpc  # noqa: F401 (it starts nothing until a worker uses it)
+            if settings.grpc_port == bound.getsockname()[1]:
+                raise WoodstarError("--grpc-port must differ from --port.")
+            grpc_bound = stack.enter_context(bind(settings.host, settings.grpc_port, "--grpc-port"))
+        catalog = load()
+        if grpc_bound and not catalog.ranking:
+            raise WoodstarError("--grpc-port serves ranking models, and there is none. Leave it out.")
+        _Supervisor(settings, catalog, stack.enter_context(shared_metrics()), bound, grpc_bound).run()
 
 
 class _Supervisor:
-    def __init__(self, settings: Settings, catalog: Catalog, metrics: Metrics, bound: socket.socket) -> None:
-        self._settings, self._catalog, self._metrics, self._bound = settings, catalog, metrics, bound
+    def __init__(
+        self,
+        settings: Settings,
+        catalog: Catalog,
+        metrics: Metrics,
+        bound: socket.socket,
+        grpc_bound: socket.socket | None,
+    ) -> None:
+        self._settings, self._catalog, self._metrics = settings, catalog, metrics
+        self._bound, self._grpc_bound = bound, grpc_bound
         self._loads = Loads(settings.workers)
         self._workers: dict[int, BaseProcess] = {}
         self._next_start = [0.0] * settings.workers
@@ -97,9 +115,10 @@ class _Supervisor:
         host, port = self._bound.getsockname()[:2]
         if not is_loopback(host) and self._settings.api_key is None:
             note("Anyone who can reach this address can use the server. Consider --api-key.")
-        names, count = ", ".join(model.name for model in self._catalog), self._settings.workers
+        names, count = ", ".join(self._catalog.names), self._settings.workers
         address = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
-        note(f"Serving {names} at {address}, with {count} worker{'s' * (count > 1)}.")
+        grpc = f" and on gRPC port {self._grpc_bound.getsockname()[1]}" if self._grpc_bound else ""
+        note(f"Serving {names} at {address}{grpc}, with {count} worker{'s' * (count > 1)}.")
 
     def _drain(self) -> None:
         self._bound.close()
@@ -117,7 +136,9 @@ class _Supervisor:
             self._reap()
 
     def _work(self, number: int, supervisor: int) -> None:
-        worker = Worker(self._settings, self._catalog, self._metrics, self._bound, self._loads, number)
+        worker = Worker(
+            self._settings, self._catalog, self._metrics, self._bound, self._loads, number, self._grpc_bound
+        )
 
         def drain(*_: object) -> None:
             worker.should_exit = True

@@ -43,10 +43,18 @@ class Worker(uvicorn.Server):
     """Set `should_exit`, from any thread, to make it finish its requests and return."""
 
     def __init__(
-        self, settings: Settings, catalog: Catalog, metrics: Metrics, bound: socket.socket, loads: Loads, number: int
+        self,
+        settings: Settings,
+        catalog: Catalog,
+        metrics: Metrics,
+        bound: socket.socket,
+        loads: Loads,
+        number: int,
+        grpc_bound: socket.socket | None = None,
     ) -> None:
         self._site = make_site(settings, catalog, metrics, partial(loads.add, number))
-        self._loads, self._number = loads, number
+        self._loads, self._number, self._grpc_bound = loads, number, grpc_bound
+        self._grpc = AsyncExitStack()
         self._listener = FairListener(bound, loads, number)
         config = uvicorn.Config(
             make_app(self._site, on_loopback=is_loopback(self._listener.getsockname()[0])),
@@ -69,9 +77,13 @@ class Worker(uvicorn.Server):
 
     async def _work(self) -> None:
         asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(_PREPARING_THREADS))
-        async with AsyncExitStack() as stack:
-            for model in self._site.catalog:
-                await stack.enter_async_context(model.running(self._site.metrics))
+        async with self._site.catalog.running(self._site.metrics), self._grpc:
+            if self._grpc_bound and self._site.catalog.ranking:
+                from woodstar.serve.ranking.tf_grpc import serving_grpc
+
+                await self._grpc.enter_async_context(
+                    serving_grpc(self._site, self._site.catalog.ranking, self._grpc_bound)
+                )
             await self.serve([self._listener])
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
@@ -83,7 +95,7 @@ class Worker(uvicorn.Server):
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         self._loads.depart(self._number)
         self._site.metrics.workers.set(0)
-        await super().shutdown(sockets)
+        await asyncio.gather(super().shutdown(sockets), self._grpc.aclose())
 
     @contextmanager
     def capture_signals(self) -> Generator[None, None, None]:

@@ -13,7 +13,6 @@ from woodstar.serve.bodies import json_response, to_bytes
 from woodstar.serve.fields import CLIENT_LEFT, read_body
 from woodstar.serve.language.ask import MAX_CHOICES, Adapter
 from woodstar.serve.language.job import Job
-from woodstar.serve.language.model import LanguageModel
 from woodstar.serve.metrics import Record
 from woodstar.serve.refusals import Refusal, as_refusal
 from woodstar.serve.site import Site
@@ -55,7 +54,7 @@ class Exchange:
     def _prepare(self, body: bytes, record: Record) -> Adapter:
         adapter = self._protocol(body)
         ask = adapter.ask
-        model = self._site.catalog.choose(LanguageModel, ask.model)
+        model = self._site.catalog.language_model(ask.model)
         record.model = model.name
         count, most = ask.choices * len(ask.prompts or [None]), min(MAX_CHOICES, self._site.gate.capacity)
         if count > most:

@@ -17,7 +17,6 @@ from woodstar.serve.language.anthropic import Messages
 from woodstar.serve.language.ask import Adapter
 from woodstar.serve.language.chat_completions import ChatCompletions
 from woodstar.serve.language.exchange import Exchange
-from woodstar.serve.language.model import LanguageModel
 from woodstar.serve.language.responses import Responses
 from woodstar.serve.language.text_completions import TextCompletions
 from woodstar.serve.site import Site
@@ -35,7 +34,7 @@ _PROTOCOLS: dict[str, type[Adapter]] = {
 
 def language_routes(site: Site) -> list[Route]:
     async def models(request: Request) -> Response:
-        data = [model.describe() for model in site.catalog.of_kind(LanguageModel)]
+        data = [model.describe() for model in site.catalog.language.values()]
         return json_response({"object": "list", "data": data, "has_more": False})
 
     async def compute(work: Callable[[Catalog, bytes], JsonObject], request: Request) -> Response:
@@ -53,7 +52,7 @@ def language_routes(site: Site) -> list[Route]:
 
 def _count_tokens(catalog: Catalog, body: bytes) -> JsonObject:
     ask = Messages(body).ask
-    model = catalog.choose(LanguageModel, ask.model)
+    model = catalog.language_model(ask.model)
     return {"input_tokens": len(model.questions.read_chat(ask.messages or [], model.chat_options(ask.options))[0])}
 
 
@@ -67,7 +66,7 @@ class _Tokenize(Fields):
 
 def _tokenize(catalog: Catalog, body: bytes) -> JsonObject:
     fields = _Tokenize.parse(body)
-    model = catalog.choose(LanguageModel, fields.model)
+    model = catalog.language_model(fields.model)
     ids = model.llm.vocab.encode(fields.content, add_special=fields.add_special, parse_special=fields.parse_special)
     if not fields.with_pieces:
         return {"tokens": ids}
@@ -89,4 +88,4 @@ class _Detokenize(Fields):
 
 def _detokenize(catalog: Catalog, body: bytes) -> JsonObject:
     fields = _Detokenize.parse(body)
-    return {"content": catalog.choose(LanguageModel, fields.model).llm.vocab.decode(fields.tokens)}
+    return {"content": catalog.language_model(fields.model).llm.vocab.decode(fields.tokens)}
