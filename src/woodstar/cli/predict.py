@@ -3,24 +3,29 @@
 import io
 import math
 import sys
-from dataclasses import asdict
-from typing import TYPE_CHECKING, Annotated, Literal
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, replace
+from functools import partial
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from typer import BadParameter, Option, Typer
+from typer import Argument, BadParameter, Option, Typer
 
 from woodstar.cli import output
-from woodstar.cli.options import DisabledPasses, OpsFiles, RankingModel, Threads
+from woodstar.cli.options import DisabledPasses, ModelOptions, OpsFiles, SamplingOptions, System, with_option_groups
 from woodstar.errors import WoodstarError
 
 if TYPE_CHECKING:
+    from woodstar.ranking import Program
     from woodstar.ranking.batch.comparing import Report
+    from woodstar.ranking.batch.running import Runner
 
 app = Typer()
 
 
 @app.command()
+@with_option_groups
 def predict(
-    model: RankingModel,
+    model: Annotated[str, Argument(metavar="MODEL", help="A ranking model, or a language model.")],
     *,
     source: Annotated[
         str, Option("--input", metavar="FILE", help="CSV, JSON Lines, NPZ or Parquet. - is CSV on standard input.")
@@ -53,20 +58,37 @@ def predict(
     ] = None,
     ops: OpsFiles = None,
     disabled: DisabledPasses = None,
-    threads: Threads = None,
+    ray: Annotated[
+        str | None, Option(metavar="ADDRESS", help="Compute on a running Ray cluster: auto, or its head's HOST:PORT.")
+    ] = None,
+    raw: Annotated[bool, Option("--raw", help="Continue each prompt as it is, with no chat template.")] = False,
+    system: System = None,
+    loading: ModelOptions,
+    sampling: SamplingOptions,
     as_json: Annotated[bool, Option("--json", help="Print JSON Lines, or with --expect the report as JSON.")] = False,
 ) -> None:
-    """Score each row of a file with a ranking model."""
+    """Score each row of a file with a ranking model, or answer its prompts with a language model."""
     if math.isnan(tolerance):
         raise BadParameter("it is not a number.", param_hint="'--tolerance'")
+    if ray is not None and target is None and expect is None:
+        raise BadParameter("it needs -o FILE, since Ray prints its own messages.", param_hint="'--ray'")
     if not all(name and given for name, _, given in (each.partition("=") for each in columns or ())):
         raise BadParameter("write it as INPUT=COLUMN or INPUT=COLUMN,COLUMN.", param_hint="'--columns'")
 
     from woodstar.ranking.batch.scoring import Job, score
     from woodstar.ranking.batch.table import TextOptions
     from woodstar.ranking.batch.writers import text_writer
-    from woodstar.ranking.program import without_passes
-    from woodstar.ranking.user_ops import read_ops
+    from woodstar.store.source import from_anywhere, is_language_model, local_path, resolve
+
+    is_language = is_language_model(model)
+    if is_language:
+        _refuse("a language", expect=expect, signature=signature, bag=bag, ops=ops, disable_pass=disabled)
+        if raw and system is not None:
+            raise BadParameter("a raw prompt has no system message.", param_hint="'--system'")
+    else:
+        defaults = asdict(ModelOptions(loading.threads)) | asdict(SamplingOptions())
+        given = {name: value != defaults[name] for name, value in (asdict(loading) | asdict(sampling)).items()}
+        _refuse("a ranking", raw=raw, system=system is not None, **given)
 
     job = Job(
         source,
@@ -83,14 +105,53 @@ def predict(
     )
     if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.isatty():
         sys.stdout.reconfigure(encoding="utf-8")  # a kept key must survive any locale
-    with without_passes(disabled or ())(model, threads=threads, ops=read_ops(ops or ())) as program:
-        report = score(program, job, lambda specs: text_writer("jsonl" if as_json else "csv", specs, output.write))
+    fallback = partial(text_writer, "jsonl" if as_json else "csv", put=output.write)
+    files = [local_path(file) for file in (*(ops or ()), loading.chat_template) if file]
+    if ray is not None:  # its workers have folders of their own, and a core each unless they are told otherwise
+        model, ops = from_anywhere(model), list(map(from_anywhere, ops or ()))
+        paths = {
+            name: from_anywhere(path) for name in ("tokenizer", "chat_template") if (path := getattr(loading, name))
+        }
+        loading = replace(loading, threads=loading.threads or 1, **paths)  # type: ignore[arg-type]
+    if is_language:
+        from woodstar.llm.prompt_files import answer_file
+
+        files += resolve(model).files
+        with _runner(partial(loading.load, model), target, ray, loading.threads) as runner:
+            answer_file(runner, job, fallback, files, raw=raw, system=system, options=sampling.keywords())
+        return
+    load = partial(_load_program, model, loading.threads, ops or (), disabled or ())
+    with _runner(load, target, ray, loading.threads) as runner, runner.model:
+        report = score(runner, job, fallback, files)
     if report is not None:
         (_write_json if as_json else _print)(report)
         if report.rows_beyond:
             raise WoodstarError(
                 f"{output.counted(report.rows_beyond, 'row')} of {report.rows:,} did not match {expect}."
             )
+
+
+def _refuse(kind: str, **given: object) -> None:
+    for name in filter(given.get, given):
+        raise BadParameter(f"it does not apply to {kind} model.", param_hint=f"'--{name.replace('_', '-')}'")
+
+
+def _load_program(model: str, threads: int | None, ops: Sequence[str], disabled: Sequence[str]) -> "Program":
+    from woodstar.ranking.program import without_passes
+    from woodstar.ranking.user_ops import read_ops
+
+    return without_passes(disabled)(model, threads=threads, ops=read_ops(ops))
+
+
+def _runner(load: Callable[[], Any], target: str | None, ray: str | None, threads: int | None) -> "Runner[Any]":
+    from woodstar.ranking.batch.running import Runner
+    from woodstar.ranking.extra import needing_extra
+
+    if ray is None:
+        return Runner(load, target)
+    with needing_extra("--ray"):
+        from woodstar.serve.ray_data import RayRunner
+    return RayRunner(load, target, ray, threads or 1)
 
 
 def _names(given: list[str] | None) -> list[str]:

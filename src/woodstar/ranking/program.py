@@ -61,6 +61,7 @@ class Program:
         source = resolve_ranking(model)
         prepared = load(source, check_ops(ops), self._disabled_passes)
         self._name, self._signatures = source.name, prepared.signatures
+        self._files = [*source.files, *prepared.files]
         self._intakes = {name: Intake(signature) for name, signature in self._signatures.items()}
         self._contexts: _Contexts | None = _Contexts(
             _native.Program(prepared.plan, prepared.mapped_weights()), int(threads)

@@ -59,6 +59,15 @@ def resolve(model: str | os.PathLike[str], *, weights: bool = True) -> Source:
         raise WoodstarError(f"{error.filename or text} can't be read: {error.strerror or error}.") from error
 
 
+def is_language_model(model: str) -> bool:
+    """By its look, for a command that takes both kinds. A name within a folder that exists is a mistyped path."""
+    path = local_path(model)
+    if os.path.exists(path):  # noqa: PTH110 (it never raises)
+        return os.path.exists(path / "config.json") or path.suffix.lower() == ".gguf"  # noqa: PTH110
+    is_hub_name = HubName.parse(model) is not None and not os.path.exists(path.parent)  # noqa: PTH110
+    return path.suffix.lower() == ".gguf" or (is_hub_name and path.suffix.lower() not in (".onnx", ".pb"))
+
+
 def is_ranking_model(model: str | os.PathLike[str]) -> bool:
     path = local_path(os.fspath(model))
     try:
@@ -83,6 +92,11 @@ def resolve_ranking(model: str | os.PathLike[str]) -> Source:
         raise WoodstarError(f"{path} is not a ranking model.{hint} {expected}")
     except OSError as error:
         raise WoodstarError(f"{error.filename or text} can't be read: {error.strerror or error}.") from error
+
+
+def from_anywhere(name: str) -> str:
+    """The same file or hub name, for a process with another working folder."""
+    return str(local_path(name)) if os.path.lexists(local_path(name)) else name
 
 
 def local_path(text: str) -> Path:

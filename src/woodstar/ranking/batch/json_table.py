@@ -33,7 +33,7 @@ class JsonTable(TextTable):
 
     def read(self, count: int) -> Chunk:
         rows = list(islice(self._rows, count))
-        return _JsonChunk(self, [number for number, _ in rows], [row for _, row in rows])
+        return JsonChunk(self, [number for number, _ in rows], [row for _, row in rows])
 
     def find(self, name: str) -> str | None:
         """A file with no rows shows no keys, but lacks none."""
@@ -66,10 +66,17 @@ class JsonTable(TextTable):
             raise WoodstarError(f"{self.name}, line {number}, {problem}. JSON Lines has one whole object on each line.")
 
 
-class _JsonChunk(Chunk):
+class JsonChunk(Chunk):
     def __init__(self, table: JsonTable, numbers: Sequence[int], rows: list[dict[str, Any]]) -> None:
         super().__init__(table, numbers)
         self._rows = rows
+
+    def plain_rows(self) -> list[dict[str, Any]]:
+        """With numbers as `json.loads` gives them."""
+        try:
+            return list(map(_plain, self._rows))
+        except RecursionError:
+            raise WoodstarError(f"{self.table.name} nests too deeply, at or after {self.place(0)}.") from None
 
     def _cells(self, column: str, spec: TensorSpec) -> Cells:
         missing = [None] if row_size(spec) == 1 else []
@@ -85,6 +92,14 @@ class _JsonChunk(Chunk):
             return Cells(parse_values(items, spec), cells.counts)
         except BadCell as error:
             raise BadCell(cells.row_of(error.row), error.problem) from None
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_plain, value))
+    return json.loads(value) if isinstance(value, _Number) and len(value) < 100 else value
 
 
 def _flatten(value: Any, missing: list[Any], spec: TensorSpec, row: int) -> list[Any]:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,8 @@ from woodstar.ranking.batch.fields import Field
 from woodstar.ranking.batch.files import open_table
 from woodstar.ranking.batch.layout import Layout
 from woodstar.ranking.batch.npz_table import NpzTable
-from woodstar.ranking.batch.table import Cells, Chunk, Indices, Table, TextOptions, even_cells
+from woodstar.ranking.batch.running import Results, Runner
+from woodstar.ranking.batch.table import Cells, Chunk, Indices, Places, Table, TextOptions, even_cells
 from woodstar.ranking.batch.writers import NpzWriter, Writer, open_writer
 from woodstar.ranking.program import Program, choose_outputs, choose_signature
 from woodstar.ranking.requests import show_names
@@ -46,17 +48,18 @@ class Job:
     text: TextOptions = field(default_factory=TextOptions)
 
 
-def score(program: Program, job: Job, fallback: Callable[[Sequence[TensorSpec]], Writer]) -> Report | None:
-    """The results go to `fallback` if the job neither saves nor compares them."""
+def score(
+    runner: Runner[Program], job: Job, fallback: Callable[[Sequence[TensorSpec]], Writer], files: Sequence[Path] = ()
+) -> Report | None:
+    """The results go to `fallback` if the job neither saves nor compares them. `files` define the user's ops."""
+    program = runner.model
     signature = choose_signature(program.signatures, job.signature)
     by_name = {spec.name: spec for spec in signature.outputs}
     outputs = [by_name[name] for name in choose_outputs(signature, job.outputs or by_name)]
-    for source in (job.input, job.expect):
-        if job.output and source and Path(job.output).resolve() == Path(source).resolve():
-            raise WoodstarError(f"{job.output} is also read from. Write the results to another file.")
+    require_other_output(job)
     with ExitStack() as stack:
         table = stack.enter_context(open_table(job.input, _likely_columns(signature, job), job.text))
-        kept = _kept_fields(table, job.keep, outputs)
+        kept = kept_fields(table, job.keep, outputs)
         specs = [*(each.spec for each in kept), *outputs]
         writer = stack.enter_context(open_writer(job.output, specs)) if job.output else None
         comparison = None
@@ -71,7 +74,7 @@ def score(program: Program, job: Job, fallback: Callable[[Sequence[TensorSpec]],
         if isinstance(table, NpzTable) and job.batch_size is None and not _is_many_rows(table, signature, outputs):
             scorer.run_whole(table, kept, writer, comparison)
         else:
-            for chunk, results in scorer.run_rows(table):
+            for chunk, results in scorer.run_rows(table, runner, [*program._files, *files]):
                 if writer:
                     writer.write({each.spec.name: each.read(chunk) for each in kept} | results)
                 if comparison:
@@ -79,6 +82,12 @@ def score(program: Program, job: Job, fallback: Callable[[Sequence[TensorSpec]],
         if writer and not job.output:
             writer.finish()
         return comparison.finish() if comparison else None
+
+
+def require_other_output(job: Job) -> None:
+    for source in (job.input, job.expect):
+        if job.output and source and Path(job.output).resolve() == Path(source).resolve():
+            raise WoodstarError(f"{job.output} is also read from. Write the results to another file.")
 
 
 def _is_many_rows(table: NpzTable, signature: Signature, outputs: Sequence[TensorSpec]) -> bool:
@@ -96,7 +105,7 @@ def _likely_columns(signature: Signature, job: Job) -> list[str]:
     return [*names, *(f"{name}[0]" for name in names), *(each for given in job.columns.values() for each in given)]
 
 
-def _kept_fields(table: Table, names: Sequence[str], outputs: Sequence[TensorSpec]) -> list[Field]:
+def kept_fields(table: Table, names: Sequence[str], outputs: Sequence[TensorSpec]) -> list[Field]:
     fields = []
     for name in dict.fromkeys(names):
         column = table.find(name)
@@ -144,7 +153,9 @@ class _Scorer:
             if comparison:
                 comparison.add(by_row, lambda row: f"row {row + 1}")
 
-    def run_rows(self, table: Table) -> Iterator[tuple[Chunk, dict[str, Cells]]]:
+    def run_rows(
+        self, table: Table, runner: Runner[Program], files: Sequence[Path]
+    ) -> Iterator[tuple[Chunk, dict[str, Cells]]]:
         bags = find_bags(self.signature, self.job.bags)
         if bags and isinstance(table, NpzTable):
             raise WoodstarError(
@@ -152,30 +163,46 @@ class _Scorer:
             )
         layout = Layout(table, self.signature, bags, self.job.columns)
         most = layout.most_rows() or self.job.batch_size or BATCH_ROWS
-        with Bar("Scoring", table.total, unit=table.progress_unit) as bar:
-            done = 0
-            while len(chunk := table.read(-(-CHUNK_ROWS // most) * most)):
-                cells = layout.read(chunk)
-                batches = list(layout.batches(cells, len(chunk), most))
-                parts = [self._run_batch(layout, cells, rows, chunk) for rows in batches]
-                order = np.argsort(np.concatenate(batches))
-                yield chunk, {name: _joined([part[name] for part in parts]).take(order) for name in self.outputs}
-                bar.advance(table.done - done)
-                done = table.done
 
-    def _run_batch(self, layout: Layout, cells: Mapping[str, Cells], rows: Indices, chunk: Chunk) -> dict[str, Cells]:
+        def parts() -> Iterator[tuple[tuple[Chunk, int], object]]:
+            while len(chunk := table.read(-(-CHUNK_ROWS // most) * most)):
+                yield (chunk, table.done), (layout.read(chunk), chunk.places())
+
+        with Bar("Scoring", table.total, unit=table.progress_unit) as bar:
+            shown, work = 0, partial(_score_part, self.signature, self.outputs, layout, most)
+            for (chunk, done), results in runner.run(work, parts(), files):
+                yield chunk, results
+                bar.advance(done - shown)
+                shown = done
+
+    def run_batch(self, layout: Layout, cells: Mapping[str, Cells], rows: Indices, places: Places) -> dict[str, Cells]:
         try:
             results = self._run(layout.request(cells, rows))
         except WoodstarError as error:
             if len(rows) > 1 and layout.most_rows() is None:
                 for half in np.array_split(rows, 2):  # to find the row at fault
-                    self._run_batch(layout, cells, half, chunk)
-            place = chunk.place(rows[0]) + (f" and the {len(rows) - 1:,} of its batch" if len(rows) > 1 else "")
-            raise WoodstarError(f"{chunk.table.name}, {place}: {error}") from None
+                    self.run_batch(layout, cells, half, places)
+            place = places.of(rows[0]) + (f" and the {len(rows) - 1:,} of its batch" if len(rows) > 1 else "")
+            raise WoodstarError(f"{places.table}, {place}: {error}") from None
         return _by_row(results, len(rows))
 
     def _run(self, inputs: Arrays) -> dict[str, NDArray[Any]]:
         return self.program.run(inputs, signature=self.signature.name, outputs=self.outputs)
+
+
+def _score_part(
+    signature: Signature,
+    outputs: Sequence[str],
+    layout: Layout,
+    most: int,
+    program: Program,
+    part: tuple[Results, Places],
+) -> Results:
+    (cells, places), scorer = part, _Scorer(program, signature, outputs, Job(""))
+    batches = list(layout.batches(cells, len(places.numbers), most))
+    results = [scorer.run_batch(layout, cells, rows, places) for rows in batches]
+    order = np.argsort(np.concatenate(batches))
+    return {name: _joined([each[name] for each in results]).take(order) for name in outputs}
 
 
 def _by_row(results: Arrays, rows: int) -> dict[str, Cells]:

@@ -30,6 +30,10 @@ class Cells:
     def starts(self) -> Indices:
         return starts_of(self.counts)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Without `starts`, so that a job's part hashes alike before and after it is scored."""
+        return Cells, (self.values, self.counts)
+
     def take(self, rows: Indices) -> "Cells":
         counts = self.counts[rows]
         return Cells(self.values[np.repeat(self.starts[rows], counts) + positions(counts)], counts)
@@ -73,6 +77,18 @@ class BadCell(Exception):
         self.row, self.problem = row, problem
 
 
+@dataclass(frozen=True)
+class Places:
+    """What messages call a chunk's rows, for a process that does not have the table."""
+
+    table: str
+    unit: str
+    numbers: Sequence[int]
+
+    def of(self, row: int) -> str:
+        return f"{self.unit} {self.numbers[row]}"
+
+
 class Chunk(ABC):
     """Some rows of a table. `numbers` are what a person would call them: lines, or rows of a spreadsheet."""
 
@@ -90,7 +106,10 @@ class Chunk(ABC):
             raise self.refusal(error.row, column, error.problem) from None
 
     def place(self, row: int) -> str:
-        return f"{self.table.unit} {self.numbers[row]}"
+        return self.places().of(row)
+
+    def places(self) -> Places:
+        return Places(self.table.name, self.table.unit, self.numbers)
 
     def refusal(self, row: int, column: str, problem: str) -> WoodstarError:
         return WoodstarError(f"{self.table.name}, {self.place(row)}, column {column!r}: {problem}")
