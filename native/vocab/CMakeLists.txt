@@ -1,4 +1,4 @@
-add_library(ws_vocab STATIC added.c bpe.c encode.c forms.c image.c longest.c lookup.c lz4.c memo.c merge.c precompiled.c
+add_library(ws_vocab STATIC added.c ascii_tables.c bpe.c encode.c forms.c image.c longest.c lookup.c lz4.c memo.c merge.c precompiled.c
                             rewrite.c split.c stream.c together.c unigram.c utf8_check.c utf8_write.c)
 target_link_libraries(ws_vocab PUBLIC ws_errors)
 

@@ -138,13 +138,13 @@ static bool emit_if_whole(ws_encoder *encoder, size_t stage, ws_piece word) {
 
 /* No whole token has a cut in it. */
 static ws_status merge_fragments(ws_encoder *encoder, size_t stage, ws_piece word) {
-    const uint8_t *crossings = encoder->vocab->crossings.bytes, *bytes = word.start;
+    const uint8_t *bytes = word.start;
     uint32_t size = (uint32_t)(word.end - bytes), start = 0;
     ws_vocab_span fragments[STRETCH + 1];
     for (uint32_t at = 1; start < size;) {
         size_t count = 0;
         for (uint32_t stop = size - at > STRETCH ? at + STRETCH : size; at < stop; at++) {
-            uint32_t pair = (uint32_t)bytes[at] << 8 | bytes[at - 1], crosses = crossings[pair / 8] >> pair % 8 & 1;
+            bool crosses = ws_may_join(encoder->vocab, bytes[at - 1], bytes[at]);
             fragments[count] = (ws_vocab_span){start, at};
             count += !crosses;
             start = crosses ? start : at;

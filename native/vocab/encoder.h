@@ -6,6 +6,7 @@
  * that. Its next piece begins with the rest. This is how a text of any length fits in a small scratch. */
 #pragma once
 
+#include "vocab/ascii_tables.h"
 #include "vocab/encode.h"
 
 typedef struct {
@@ -47,7 +48,8 @@ typedef struct {
     uint8_t *free, *limit; /* the unused scratch. Arrays are taken from its top, as from a stack */
     ws_memo_entry *memo;   /* or NULL */
     uint32_t memo_entries;
-    size_t work; /* since the caller was last asked about an interrupt */
+    const ws_ascii_tables *ascii; /* or NULL */
+    size_t work;                  /* since the caller was last asked about an interrupt */
     int64_t rereads_left;
     ws_stage_state *states; /* of each stage, and then of the model */
 } ws_encoder;

@@ -201,6 +201,7 @@ static bool read_moves(const ws_image *vocab, ws_bytes data, ws_stage *stage) {
     for (size_t i = 0; i < count; i++)
         if (moves[i].row + width > count || moves[i].cuts > (i >= width && !(moves[i].flags & WS_MOVE_STUCK)))
             return false;
+    stage->move_count = (uint32_t)count;
     return count >= 2 * width;
 }
 

@@ -134,6 +134,7 @@ typedef struct {
     uint32_t kind, mode;
     const uint8_t *ascii; /* [128], of a rewriting stage: what a byte becomes, or 0x80 if that takes a closer look */
     const ws_move *moves;
+    uint32_t move_count;
     ws_point_map map;
     ws_bytes table, text;
 } ws_stage;

@@ -5,6 +5,7 @@
 
 #include "vocab/image.h"
 
+#define WS_HIGH_BITS 0x8080808080808080u /* none of which 8 bytes of ASCII have */
 #define WS_GOLDEN 0x9E3779B97F4A7C15u
 enum { WS_NO_RANK = (1 << (64 - 2 * WS_VOCAB_ID_BITS)) - 1 };
 
@@ -76,6 +77,12 @@ static inline uint32_t ws_rank_in(const ws_image *vocab, const ws_merge *slot, u
     uint32_t is_wrong = ((found ^ pair) << (64 - 2 * WS_VOCAB_ID_BITS) != 0) | (slot->merged >= vocab->token_count);
     *merged = slot->merged;
     return (uint32_t)(found >> 2 * WS_VOCAB_ID_BITS) | (-is_wrong & WS_NO_RANK);
+}
+
+/* Whether some token has these two bytes side by side. The vocabulary has crossings. */
+static inline bool ws_may_join(const ws_image *vocab, uint32_t first, uint32_t second) {
+    uint32_t pair = second << 8 | first;
+    return vocab->crossings.bytes[pair / 8] >> pair % 8 & 1;
 }
 
 /* The token that the model has for these bytes, or -1. */

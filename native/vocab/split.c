@@ -7,9 +7,11 @@
  *
  * The first state starts a search. The second does the same in a gap between matches, and cuts where that ends. */
 #include "vocab/encoder.h"
+#include "vocab/lookup.h"
 
 /* In a larger batch of spans, more new words can be learned together. It gets a small share of the scratch. */
-enum { SMALLEST_BATCH = 64, LARGEST_BATCH = 1024, SCRATCH_PER_SPAN = 256, STRETCH = 256 };
+enum { SMALLEST_BATCH = 64, LARGEST_BATCH = 1024, SCRATCH_PER_SPAN = 256 };
+enum { SHORT_STRETCH = 8, STRETCH = 128, LONG_STRETCH = 1 << 16 }; /* bytes that are scanned in one go */
 
 /* Bytes below `direct` have their own traits in `of_byte`. */
 typedef struct {
@@ -62,11 +64,11 @@ static inline void note_span(scanner *scan, const uint8_t *end, bool is_match) {
 }
 
 /* Returns whether it got stuck. */
-static bool scan_stretch(const ws_image *vocab, scanner *scan) {
+static bool scan_stretch(const ws_image *vocab, scanner *scan, ptrdiff_t bytes) {
     classes of = classes_for(vocab, scan->stage);
     const ws_move *moves = scan->stage->moves;
     const uint8_t *at = scan->at, *start = scan->piece.start, *end = scan->piece.end;
-    const uint8_t *stop = end - at > STRETCH ? at + STRETCH : end;
+    const uint8_t *stop = end - at > bytes ? at + bytes : end;
     uint32_t *span = scan->spans + scan->count;
     size_t row = scan->row;
     unsigned flags;
@@ -83,6 +85,36 @@ static bool scan_stretch(const ws_image *vocab, scanner *scan) {
     scan->row = row;
     scan->count = (size_t)(span - scan->spans);
     return flags & WS_MOVE_STUCK;
+}
+
+/* Each move waits for the one before it, so two at once are twice as fast. This stops short of any trouble, and of the
+ * piece's end, and returns whether it has moved. */
+static bool scan_ascii(const ws_image *vocab, const ws_ascii_tables *tables, scanner *scan, size_t enough) {
+    const uint8_t *at = scan->at, *end = scan->piece.end, *doubles = (const uint8_t *)tables->doubles;
+    uint32_t *span = scan->spans + scan->count, *full = scan->spans + enough;
+    uint64_t both = 0x100000001, places = 2 * (uint64_t)(at - scan->piece.start) * both;
+    size_t row = scan->row, next = row * (vocab->class_count + 1) * sizeof(ws_double_move);
+    if (end - at > LONG_STRETCH) end = at + LONG_STRETCH;
+    while (end - at > 8 && span < full && !(ws_load64(at) & WS_HIGH_BITS)) {
+#pragma GCC unroll 4
+        for (int i = 0; i < 4; i++, at += 2, places += 4 * both) {
+            const uint8_t *column = doubles + tables->firsts[at[0]] + tables->seconds[at[1]];
+            __asm__("" : "+r"(column));
+            const ws_double_move *move = (const ws_double_move *)(column + next);
+            if (__builtin_expect(move->gets_stuck, 0)) goto done;
+            uint64_t spans = places + move->spans;
+            size_t cuts = move->cuts;
+            row = move->row, next = move->next;
+            memcpy(span, &spans, sizeof spans);
+            span += cuts;
+        }
+    }
+done:
+    scan->row = row;
+    scan->count = (size_t)(span - scan->spans);
+    bool has_moved = at > scan->at;
+    scan->at = at;
+    return has_moved;
 }
 
 /* The search that began after the last span has gone too far. It ends at its best match, or else its first character
@@ -106,10 +138,13 @@ static bool is_finished(const ws_image *vocab, const scanner *scan) {
 static ws_status scan_batch(ws_encoder *encoder, scanner *scan, size_t enough) {
     const ws_image *vocab = encoder->vocab;
     const uint8_t *end = scan->piece.end;
+    const ws_ascii_tables *ascii = encoder->ascii;
+    if (ascii && scan->stage != &vocab->stages[ascii->stage]) ascii = NULL;
     while (scan->count < enough && !is_finished(vocab, scan)) {
         if (scan->at < end) {
             const uint8_t *before = scan->at;
-            bool stuck = scan_stretch(vocab, scan);
+            bool was_ascii = ascii && scan_ascii(vocab, ascii, scan, enough);
+            bool stuck = scan_stretch(vocab, scan, was_ascii ? SHORT_STRETCH : STRETCH);
             WS_TRY(ws_worked(encoder, (size_t)(scan->at - before)));
             if (stuck) WS_TRY(go_back(encoder, scan));
         } else if (scan->row == vocab->class_count + 1) {

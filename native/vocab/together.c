@@ -21,7 +21,7 @@ typedef struct {
 typedef struct {
     lane lanes[WS_TOGETHER];
     uint32_t active[WS_TOGETHER];
-    question questions[WS_TOGETHER * WS_SHORT_BYTES];
+    question questions[2 * WS_TOGETHER];
     uint64_t hashes[WS_TOGETHER];
     int32_t whole[WS_TOGETHER];
 } workspace;
@@ -35,22 +35,22 @@ static inline void ask(const ws_image *vocab, question *asked, uint32_t index, u
     __builtin_prefetch(ws_pilot(&vocab->merge_hash, pair * WS_GOLDEN));
 }
 
-/* Asks about every two neighbouring bytes. Returns false if one of them has no token. */
-static bool start_lane(const ws_image *vocab, ws_short_word text, workspace *work, uint32_t index, question **asked) {
-    lane *word = &work->lanes[index];
-    const uint8_t *bytes = (const uint8_t *)&text;
-    uint32_t size = ws_short_size(text), all_ids = word->ids[0] = (uint32_t)vocab->byte_ids[bytes[0]];
+/* Returns false if one of the bytes has no token. */
+static bool start_lane(const ws_encoder *encoder, const ws_short_word *text, lane *word) {
+    const uint8_t *bytes = (const uint8_t *)text;
+    uint32_t size = ws_short_size(*text), all_ids = 0;
     for (uint32_t at = 0; at < PLACES; at++) word->keys[at] = NO_MERGE;
-    for (uint32_t at = 1; at < size; at++) {
-        all_ids |= word->ids[at] = (uint32_t)vocab->byte_ids[bytes[at]];
-        ask(vocab, *asked + at - 1, index, at - 1, ws_pair_key(word->ids[at - 1], word->ids[at]));
+    for (uint32_t at = 0; at < size; at++) {
+        ws_byte_merge merge = encoder->ascii->merges[bytes[at]][bytes[at + 1]];
+        all_ids |= word->ids[at] = (uint32_t)encoder->vocab->byte_ids[bytes[at]];
+        word->keys[at] = (int32_t)(merge.rank << PLACE_BITS | at);
+        word->merged[at] = merge.merged;
     }
-    if ((int32_t)all_ids < 0) return false;
+    word->keys[size - 1] = NO_MERGE;
     word->ids[size] = 0;
     word->size = size;
     word->starts = (2u << size) - 1;
-    *asked += size - 1;
-    return true;
+    return (int32_t)all_ids >= 0;
 }
 
 static void answer(const ws_image *vocab, workspace *work, const question *end) {
@@ -101,19 +101,17 @@ void ws_encode_together(ws_encoder *encoder, const ws_short_word *words, size_t 
     for (uint32_t i = 0; i < count; i++) {
         results[i] = (ws_short_ids){work->whole[i] >= 0, {work->whole[i]}};
         /* Other scripts than Latin would mostly give too many ids, and are better cut into fragments first. */
-        bool is_ascii = !((words[i].low | words[i].high) & 0x8080808080808080u);
+        bool is_ascii = !((words[i].low | words[i].high) & WS_HIGH_BITS);
         work->active[candidates] = i;
         candidates += is_ascii & (work->whole[i] < 0);
     }
-    question *asked = work->questions;
     for (uint32_t i = 0; i < candidates; i++) {
         uint32_t index = work->active[active] = work->active[i];
         work->lanes[index].result = &results[index];
-        active += start_lane(vocab, words[index], work, index, &asked);
+        active += start_lane(encoder, &words[index], &work->lanes[index]);
     }
     while (active) {
-        answer(vocab, work, asked);
-        asked = work->questions;
+        question *asked = work->questions;
         uint32_t kept = 0;
         for (uint32_t i = 0; i < active; i++) {
             if (merge_best(vocab, work, work->active[i], &asked))
@@ -121,6 +119,7 @@ void ws_encode_together(ws_encoder *encoder, const ws_short_word *words, size_t 
             else
                 finish_lane(&work->lanes[work->active[i]]);
         }
+        answer(vocab, work, asked);
         active = kept;
     }
     encoder->limit = limit;

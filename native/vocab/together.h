@@ -12,5 +12,5 @@ typedef struct {
     int32_t ids[WS_SHORT_IDS];
 } ws_short_ids;
 
-/* Takes up to WS_TOGETHER words, none of them empty. The vocabulary has crossings. */
+/* Takes up to WS_TOGETHER words, none of them empty. The vocabulary has crossings, and the encoder ASCII tables. */
 void ws_encode_together(ws_encoder *encoder, const ws_short_word *words, size_t count, ws_short_ids *results);
