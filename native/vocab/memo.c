@@ -92,15 +92,22 @@ static void learn_together(ws_encoder *encoder, const query *queries, const miss
     encoder->limit = limit;
 }
 
+/* Copies whole blocks where there is room, since the count cannot be predicted. So it reads past the ids. */
+enum { BLOCK_IDS = 16 };
 static inline void emit_all(ws_encoder *encoder, const int32_t *ids, size_t count) {
-    size_t capacity = encoder->request->capacity, room = capacity - encoder->count;
-    if (count && encoder->count < capacity)
-        memcpy(encoder->request->ids + encoder->count, ids, (count < room ? count : room) * sizeof *ids);
+    int32_t *all = encoder->request->ids;
+    size_t capacity = encoder->request->capacity, start = encoder->count, at = 0;
     encoder->count += count;
+    if (encoder->count + BLOCK_IDS <= capacity) {
+        do memcpy(all + start + at, ids + at, BLOCK_IDS * sizeof *ids);
+        while ((at += BLOCK_IDS) < count);
+    } else {
+        for (; at < count && start + at < capacity; at++) all[start + at] = ids[at];
+    }
 }
 
 /* The parts on their way through the memo. An entry is fetched LEAD parts before it is read. */
-enum { LEAD = 16 };
+enum { LEAD = 48 };
 typedef struct {
     const uint8_t *text, *readable_end;
     const ws_vocab_span *parts;
@@ -150,7 +157,7 @@ ws_status ws_recall(ws_encoder *encoder, ws_memo_kind kind, ws_stage_fn *encode,
     ws_bytes readable = source ? (ws_bytes){source->bytes, source->capacity} : encoder->request->text;
     recall all = {within.start, readable.bytes + readable.size, parts, count, .kind = kind};
     all.queries = ws_take(encoder, count, sizeof *all.queries);
-    all.known = ws_take(encoder, count, WS_SHORT_IDS * sizeof *all.known);
+    all.known = ws_take(encoder, count * WS_SHORT_IDS + BLOCK_IDS, sizeof *all.known);
     miss *misses = ws_take(encoder, WS_TOGETHER, sizeof *misses);
     if (!all.queries || !all.known || !misses) return ws_scratch_is_full();
     bool together = kind == WS_MEMO_WORD && stage == encoder->vocab->stage_count && encoder->vocab->crossings.size &&
@@ -162,10 +169,12 @@ ws_status ws_recall(ws_encoder *encoder, ws_memo_kind kind, ws_stage_fn *encode,
             emit_all(encoder, all.known + done, m->after - done);
             const query *q = &all.queries[m->part];
             ws_piece part = {within.start + parts[m->part].start, within.start + parts[m->part].end, false};
-            if (is_answered(q))
-                emit_all(encoder, q->entry->ids, ids_in(q->entry));
-            else
+            if (is_answered(q) && encoder->count + WS_SHORT_IDS <= encoder->request->capacity) {
+                memcpy(encoder->request->ids + encoder->count, q->entry->ids, sizeof q->entry->ids);
+                encoder->count += ids_in(q->entry);
+            } else {
                 WS_TRY(learn(encoder, encode, stage, part, q));
+            }
         }
         emit_all(encoder, all.known + done, all.known_count - done);
     }

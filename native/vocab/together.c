@@ -1,6 +1,11 @@
 #include "vocab/together.h"
 
-enum { PLACES = WS_SHORT_BYTES + 1, PLACE_BITS = 4, NO_MERGE = WS_NO_RANK << PLACE_BITS };
+enum {
+    PLACES = WS_SHORT_BYTES + 1,
+    PLACE_BITS = 4,
+    KEY_BASE = 1 << 30,
+    NO_MERGE = KEY_BASE | WS_NO_RANK << PLACE_BITS
+};
 
 /* A word while it is merged. A symbol stays at the place of its first byte. */
 typedef struct {
@@ -43,7 +48,7 @@ static bool start_lane(const ws_encoder *encoder, const ws_short_word *text, lan
     for (uint32_t at = 0; at < size; at++) {
         ws_byte_merge merge = encoder->ascii->merges[bytes[at]][bytes[at + 1]];
         all_ids |= word->ids[at] = (uint32_t)encoder->vocab->byte_ids[bytes[at]];
-        word->keys[at] = (int32_t)(merge.rank << PLACE_BITS | at);
+        word->keys[at] = (int32_t)(KEY_BASE | merge.rank << PLACE_BITS | at);
         word->merged[at] = merge.merged;
     }
     word->keys[size - 1] = NO_MERGE;
@@ -58,15 +63,28 @@ static void answer(const ws_image *vocab, workspace *work, const question *end) 
     for (const question *q = work->questions; q < end; q++) {
         lane *word = &work->lanes[q->lane];
         uint32_t rank = ws_rank_in(vocab, q->slot, q->pair, &word->merged[q->place]);
-        word->keys[q->place] = (int32_t)(rank << PLACE_BITS | q->place);
+        word->keys[q->place] = (int32_t)(KEY_BASE | rank << PLACE_BITS | q->place);
     }
+}
+
+static inline float lower(float a, float b) { return a < b ? a : b; }
+
+/* With KEY_BASE a key is also an ordinary float, in the same order. SSE2 has a minimum only for those. */
+static inline int32_t lowest_key(const lane *word) {
+    float keys[PLACES], low[4];
+    memcpy(keys, word->keys, sizeof keys);
+#pragma GCC unroll 1
+    for (size_t at = 0; at < 4; at++)
+        low[at] = lower(lower(keys[at], keys[at + 4]), lower(keys[at + 8], keys[at + 12]));
+    int32_t key;
+    memcpy(&key, &(float){lower(lower(low[0], low[1]), lower(low[2], low[3]))}, sizeof key);
+    return key;
 }
 
 /* Makes the word's best merge, and asks about the new symbol's neighbours. Returns false if there is none. */
 static inline bool merge_best(const ws_image *vocab, workspace *work, uint32_t index, question **asked) {
     lane *word = &work->lanes[index];
-    int32_t best = NO_MERGE;
-    for (size_t at = 0; at < PLACES; at++) best = word->keys[at] < best ? word->keys[at] : best;
+    int32_t best = lowest_key(word);
     if (best >= NO_MERGE) return false;
     uint32_t at = (uint32_t)best % PLACES, gone = next_place(word, at), id = word->ids[at] = word->merged[at];
     word->starts ^= 1u << gone;
@@ -75,7 +93,7 @@ static inline bool merge_best(const ws_image *vocab, workspace *work, uint32_t i
     ask(vocab, *asked, index, before, ws_pair_key(word->ids[before], id));
     *asked += at > 0;
     ask(vocab, *asked, index, at, ws_pair_key(id, word->ids[after]));
-    *asked += after < word->size;
+    *asked += (after - word->size) >> 31; /* a comparison would become a branch */
     return true;
 }
 

@@ -5,7 +5,7 @@
 #include "vocab/encoder.h"
 #include "vocab/lookup.h"
 
-enum { WS_TOGETHER = 64, WS_SHORT_IDS = 4 };
+enum { WS_TOGETHER = 128, WS_SHORT_IDS = 4 };
 
 typedef struct {
     uint32_t count; /* 0 if the word is left to ws_run_bpe */
