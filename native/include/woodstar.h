@@ -93,8 +93,7 @@ typedef struct {
     bool add_special;       /* add the tokens that the model expects around a text */
     bool parse_special;     /* a control token that is spelled out in the text becomes that token */
     ws_vocab_span *offsets; /* gets where each token is in the text; it has the ids' capacity */
-    /* Remembers recent words from call to call, which speeds up short texts. Zero it once, and keep it to one thread.
-     */
+    /* Remembers recent words from call to call; 1 MiB or more is fastest. Zero it once, and keep it to one thread. */
     void *cache;
     size_t cache_size;
 } ws_vocab_encode_options;

@@ -43,6 +43,11 @@ def texts(count, seed=0, extra=()):
     return ["".join(fragment() for _ in range(rng.randrange(20))) for _ in range(count)]
 
 
+def ascii_text(count):
+    """Long stretches of ASCII are scanned two bytes at a time."""
+    return "".join(random.Random(0).choices([one for one in FRAGMENTS if one.isascii()] + ["é"], k=count))
+
+
 def byte_level(use_regex=False, add_prefix_space=False):
     return pre_tokenizers.ByteLevel(add_prefix_space=add_prefix_space, use_regex=use_regex)
 

@@ -95,6 +95,7 @@ def test_damage_under_a_correct_checksum_is_survived(kind, tmp_path):
     (count,) = struct.unpack_from("<I", image, 24)
     extents = [(24, 8 + 12 * count), *(struct.unpack_from("<II", image, 36 + 12 * index) for index in range(count))]
     rng, text, opened = random.Random(0), "".join(texts(20, extra=["<a>"])), 0
+    long_text = text + "the Rain's 456 camelCase...\n\n  it " * 250  # enough for a memo
     for _ in range(800):
         changed = np.frombuffer(image, np.uint8).copy()
         offset, size = rng.choice([extent for extent in extents if extent[1]])
@@ -107,6 +108,7 @@ def test_damage_under_a_correct_checksum_is_survived(kind, tmp_path):
             ids = encode_prompt(vocab, [text[:50], text[50:]])
             assert all(0 <= id < len(vocab) for id in ids)
             vocab.encode_batch([text], offsets=True, threads=1)
+            assert 0 <= vocab.encode_array(long_text).max(initial=0) < len(vocab)
             vocab.decode(np.arange(0, len(vocab), 7))
             vocab.token_to_id(vocab.id_to_token(rng.randrange(len(vocab))))
             stream = TextStream(vocab, ["never"])

@@ -5,6 +5,7 @@ import pytest
 from tokenizers import AddedToken, normalizers, pre_tokenizers
 
 from tests.vocab.samples import (
+    ascii_text,
     assert_same,
     built,
     byte_level,
@@ -60,7 +61,7 @@ def test_a_rule_gives_the_reference_ids_spelled_out_and_by_name(name, tmp_path):
         reference.normalizer = normalizers.NFC()
     reference.add_special_tokens(["<|end|>"])
     reference.add_tokens([AddedToken("<think>", normalized=False)])
-    samples = texts(200, extra=["<|end|>", "<think>", "\nwhole\n"])
+    samples = [*texts(200, extra=["<|end|>", "<think>", "\nwhole\n"]), ascii_text(3000)]
     assert_same(ours(reference, tmp_path), reference, samples)
     assert_same(built(write_gguf(tmp_path / "m.gguf", gguf_keys(reference, name))), reference, samples)
 
@@ -70,7 +71,7 @@ def test_a_rule_gives_the_reference_ids_spelled_out_and_by_name(name, tmp_path):
 def test_split_behaviors(behavior, invert, tmp_path):
     stages = split(r"\s|\d", behavior, invert), pre_tokenizers.Split(".", behavior), byte_level(add_prefix_space=invert)
     reference = byte_tokenizer(*stages)
-    assert_same(ours(reference, tmp_path), reference, texts(60))
+    assert_same(ours(reference, tmp_path), reference, [*texts(60), ascii_text(1000)])
 
 
 def random_pattern(rng, depth=0):
@@ -102,6 +103,8 @@ def test_random_patterns_match_as_oniguruma_does(tmp_path):
         for _ in range(40):
             text = "".join(rng.choices("aabb \nSſ猫", k=rng.randrange(12)))
             assert vocab.encode(text) == reference.encode(text).ids, (pattern, text)
+        text = "".join(rng.choices("aabb \n\nS", k=8200))  # enough for a memo, and so for double moves
+        assert vocab.encode(text) == reference.encode(text).ids, pattern
         compared += 1
 
 
