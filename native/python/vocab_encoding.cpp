@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstring>
 #include <string>
 
 extern "C" {
@@ -16,17 +17,25 @@ extern "C" {
 #include "vocab/utf8_write.h"
 }
 
-constexpr size_t MEMO_BYTES = 2 << 20, WORTH_A_MEMO = 8 << 10, KEPT_BYTES = 1 << 20, KEPT_IDS = 1 << 18;
+constexpr size_t KEPT_BYTES = 1 << 20, KEPT_IDS = 1 << 18;
 
-void Workspace::Unmap::operator()(void *memory) const { ws_os_unmap(memory, MEMO_BYTES); }
+void Workspace::Unmap::operator()(void *memory) const { ws_os_unmap(memory, size); }
+
+// A memo must first repay its own making. The large one has huge pages, which a virtual machine may take milliseconds
+// to supply.
+void Workspace::fit_memo(size_t text_size) {
+    bytes_seen += text_size;
+    size_t size = bytes_seen > 16 << 20 ? 4 << 20 : bytes_seen > 8 << 10 ? 1 << 20 : 0;
+    if (size == memo.get_deleter().size) return;
+    memo = {ws_os_map(size), Unmap{size}};
+    if (memo) std::memset(memo.get(), 0, size); // a page that was read first would fault twice
+}
 
 ws_status Workspace::encode(const ws_image &vocab, ws_encode_request request, bool with_offsets,
                             void (*restart)(void *)) try {
-    // The memo is one huge page. Clearing that would take longer than a few short texts do.
-    bytes_seen += request.text.size;
-    if (!memo && bytes_seen > WORTH_A_MEMO) memo.reset(ws_os_map(MEMO_BYTES));
+    fit_memo(request.text.size);
     request.memo = memo.get();
-    request.memo_size = MEMO_BYTES;
+    request.memo_size = memo.get_deleter().size;
     scratch.grow(WS_VOCAB_ENCODE_SCRATCH);
     id_buffer.grow(std::min<size_t>(request.text.size, INT32_MAX) + 64);
     // A bound on the retries, since a vocabulary's replacements can multiply the text without end.

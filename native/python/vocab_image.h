@@ -26,10 +26,12 @@ class Workspace {
     Buffer<int32_t> id_buffer;
     Buffer<ws_vocab_span> span_buffer;
     struct Unmap {
+        size_t size;
         void operator()(void *memory) const;
     };
-    std::unique_ptr<void, Unmap> memo;
-    size_t bytes_seen = 0;
+    std::unique_ptr<void, Unmap> memo{nullptr, Unmap{0}};
+    uint64_t bytes_seen = 0;
+    void fit_memo(size_t text_size);
 
   public:
     size_t count = 0;
