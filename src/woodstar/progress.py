@@ -25,12 +25,12 @@ def printable(text: str) -> str:
     return _CONTROLS.sub(lambda match: f"\\x{ord(match[0]):02x}", text)
 
 
-def note(text: str) -> None:
+def note(text: str, *, end: str = "\n") -> None:
     """Tell the user something. A standard error that is missing or broken never fails the work."""
     if sys.stderr is not None:
         with suppress(OSError, ValueError):
             erase_bar = "\r\x1b[2K" if _last_line.locked() else ""
-            print(erase_bar + printable(text), file=sys.stderr, flush=True)
+            print(erase_bar + printable(text), end=end, file=sys.stderr, flush=True)
 
 
 class Bar:

@@ -2,7 +2,10 @@ import re
 
 import pytest
 
+from tests.llm.helpers import Steps
+from tests.llm.scripted import Script, write_model
 from woodstar import LLM
+from woodstar.cli import options, output
 
 
 @pytest.fixture
@@ -69,3 +72,48 @@ def test_a_person_survives_mistakes_and_ctrl_c(woodstar, model, sent, monkeypatc
     result = woodstar("chat", model, "-n", 3, "--context", 200)
     assert (result.status, sent) == (0, [["One"], ["One", result.out[:3], "Two"]])
     assert "Send a shorter one" in result.err
+
+
+@pytest.mark.parametrize("while_printing", [False, True])
+def test_ctrl_c_keeps_the_conversations_state(woodstar, model, llm, monkeypatch, while_printing):
+    own, write, written = LLM(model), output.write, []
+
+    def interrupt_a_step(number):
+        if number == 3 and not while_printing:
+            raise KeyboardInterrupt
+
+    def interrupt_printing(text):
+        write(text)
+        written.append(text)
+        if len(written) == 3 and while_printing:
+            raise KeyboardInterrupt
+
+    Steps(own, before=interrupt_a_step)
+    monkeypatch.setattr(output, "write", interrupt_printing)
+    monkeypatch.setattr(options.ModelOptions, "load", lambda *_: own)
+    typed = iter(["One", "Two", "/exit"])
+    monkeypatch.setattr("os.isatty", lambda descriptor: descriptor == 0)
+    monkeypatch.setattr("builtins.input", lambda _: next(typed))
+    result = woodstar("chat", model, "-n", 6, "--stats")
+
+    messages = [{"role": "user", "content": "One"}]
+    first = llm.chat(messages, max_tokens=3)
+    messages += [{"role": "assistant", "content": first.text}, {"role": "user", "content": "Two"}]
+    assert (result.status, result.out) == (0, f"{first.text}\n{llm.chat(messages, max_tokens=6).text}\n")
+    assert re.findall(r"(\d+) more reused", result.err) == [str(first.usage.prompt_tokens + 2)]
+
+
+@pytest.mark.parametrize("command", ["run", "chat"])
+@pytest.mark.parametrize(
+    ("says", "out", "err"),
+    [
+        ("<think>\nLet me see.\n</think>\n\nBlue.", "Blue.\n", "Thinking: Let me see.\n\n"),
+        ("<think>\nLet me", "", "Thinking: Let me\n"),
+    ],
+)
+def test_reasoning_goes_to_stderr(woodstar, tmp_path, monkeypatch, command, says, out, err):
+    thinker = LLM(write_model(tmp_path / "thinker"))
+    Script(thinker).says = says
+    monkeypatch.setattr(options.ModelOptions, "load", lambda *_: thinker)
+    result = woodstar(command, "thinker", stdin=b"Colour?")
+    assert (result.status, result.out, result.err.partition("Prompt:")[0]) == (0, out, err)

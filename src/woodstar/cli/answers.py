@@ -1,7 +1,6 @@
 """Printing an answer as it comes, and how fast it came."""
 
 from collections.abc import Generator
-from contextlib import closing
 from typing import TYPE_CHECKING
 
 from woodstar.cli import output
@@ -12,15 +11,29 @@ if TYPE_CHECKING:
 
 
 def print_stream(stream: "Generator[Piece, None, None]", pieces: "list[Piece]") -> None:
-    """`pieces` collects what was printed, so that the caller has it even after Ctrl-C."""
+    """`pieces` collects what was printed, so that the caller has it even after Ctrl-C.
+
+    Reasoning is no part of the result, so it goes to standard error.
+    """
+    thinking = False
     try:
-        with closing(stream):
-            for piece in stream:
-                pieces.append(piece)
-                if piece.text:
-                    output.write(piece.text)
+        for piece in stream:
+            pieces.append(piece)
+            if piece.reasoning:
+                note(piece.reasoning if thinking else f"Thinking: {piece.reasoning}", end="")
+                thinking = True
+            if piece.text:
+                if thinking:
+                    note("\n")
+                    thinking = False
+                output.write(piece.text)
+    except KeyboardInterrupt as interrupt:
+        stream.throw(interrupt)  # it keeps its state after Ctrl-C, but not when it is just closed
     finally:
-        if pieces and not text_of(pieces).endswith("\n"):
+        stream.close()
+        if thinking:
+            note("")
+        elif pieces and not text_of(pieces).endswith("\n"):
             output.write("\n")
 
 

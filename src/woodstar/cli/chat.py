@@ -49,7 +49,8 @@ def chat(
 
         if not internals.has_chat_template(llm):
             raise WoodstarError(
-                f"{internals.name(llm)} has no chat template. Choose an instruction-tuned model, or use `run --raw`."
+                f"{internals.name(llm)} has no chat template. "
+                "Choose an instruction-tuned model, give one with --chat-template, or use `run --raw`."
             )
         session = _Session(llm, Conversation(llm, system, sampling.max_tokens), sampling, stats)
         if os.isatty(0):

@@ -156,6 +156,9 @@ def stream(scheduler: Scheduler, answer: Answer) -> Generator[Piece, None, None]
                     break
                 scheduler.hand_over(caller)
                 yield piece
+    except KeyboardInterrupt:
+        request.stopped = True  # so its state is kept like a finished answer's, for a chat's next turn
+        raise
     finally:
         caller.gone = True
         scheduler.leave(caller)
