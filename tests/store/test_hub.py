@@ -13,6 +13,8 @@ import pytest
 from huggingface_hub import constants
 
 from tests.store.mock_hub import MockHub
+from tests.tiny_models import tiny_model
+from woodstar import LLM
 from woodstar.errors import WoodstarError
 from woodstar.store import places, resolve, space, upkeep
 
@@ -271,3 +273,23 @@ def test_paths_come_before_hub_names(hub, tmp_path):
     assert hub.requests == 0
     with pytest.raises(WoodstarError, match=r"Did you mean .*owner/name\?"):
         resolve("owner/names")
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"model_type": "mamba"}, "model_type is 'mamba'"),
+        ({"quantization_config": {"quant_method": "awq"}}, "already quantized"),
+        ({"rope_scaling": {"rope_type": "longrope"}}, "longrope"),
+    ],
+)
+def test_a_model_that_cannot_run_is_refused_before_its_weights_come(hub, tmp_path, change, cause):
+    tiny = tiny_model()
+    folder = tiny.write_folder(tmp_path / "tiny")
+    files = {file.name: file.read_bytes() for file in folder.iterdir()}
+    hub.push(files | {"config.json": json.dumps(tiny.config | change).encode()})
+    with pytest.raises(WoodstarError, match=f"^owner/name cannot run.*{cause}"):
+        LLM("owner/name")
+    assert hub.sent == [("config.json", 0)]
+    hub.push(files)
+    assert (LLM("owner/name").logits([1, 2]) == LLM(folder).logits([1, 2])).all()

@@ -78,7 +78,7 @@ def predict(
     from woodstar.ranking.batch.scoring import Job, score
     from woodstar.ranking.batch.table import TextOptions
     from woodstar.ranking.batch.writers import text_writer
-    from woodstar.store.source import from_anywhere, is_language_model, local_path, resolve
+    from woodstar.store.source import from_anywhere, is_language_model, local_path
 
     is_language = is_language_model(model)
     if is_language:
@@ -114,9 +114,10 @@ def predict(
         }
         loading = replace(loading, threads=loading.threads or 1, **paths)  # type: ignore[arg-type]
     if is_language:
+        from woodstar.llm.loading import find_model
         from woodstar.llm.prompt_files import answer_file
 
-        files += resolve(model).files
+        files += find_model(model).files
         with _runner(partial(loading.load, model), target, ray, loading.threads) as runner:
             answer_file(runner, job, fallback, files, raw=raw, system=system, options=sampling.keywords())
         return

@@ -36,6 +36,17 @@ class Model:
     vocab: Vocab | None
 
 
+def find_model(model: str | Path) -> Source:
+    """`resolve`, but no weights are downloaded for settings that Woodstar cannot run."""
+
+    def check_config(folder: Path) -> None:
+        from woodstar.convert.folder_config import read_folder_config
+
+        read_folder_config(folder)
+
+    return resolve(model, check_config=check_config)
+
+
 def load_model(
     model: str | Path,
     *,
@@ -45,7 +56,7 @@ def load_model(
     disabled_passes: Sequence[str],
 ) -> Model:
     borrowed = None if tokenizer is None else resolve(tokenizer, weights=False)  # before the model's long download
-    source = resolve(model)
+    source = find_model(model)
     quant = explicit_quant(quant, source.path)  # so that both spellings share their entries
     words = borrowed or source
     both = replace(source, files=source.files + words.files)

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -20,10 +21,10 @@ from woodstar.store.space import available_memory, require_disk
 Q8_0_BYTES_PER_WEIGHT = 34 / 32
 
 
-def download(name: HubName, *, weights: bool, hint: str) -> Path:
+def download(name: HubName, *, weights: bool, hint: str, check_config: Callable[[Path], None] | None) -> Path:
     """Fetch the files that are missing, and return the model's file or folder. `hint` suggests a like-named path."""
     try:
-        return _Download(name, weights).run()
+        return _Download(name, weights).run(check_config)
     except (httpx.HTTPError, errors.OfflineModeIsEnabled, errors.LocalEntryNotFoundError) as error:
         problem = _explain(name, error)
         local = hub_cache.find_without_receipt(name, weights=weights)
@@ -53,11 +54,14 @@ class _Download:
         self.repository = hub_cache.repository_folder(self.downloads, name)
         self.snapshot = self.repository / "snapshots" / self.commit
 
-    def run(self) -> Path:
+    def run(self, check_config: Callable[[Path], None] | None) -> Path:
         selection = select(self.name, self.files, self._fetch_small, weights=self.weights)
         wanted = [self.files[file] for file in selection.files]
         missing = [file for file in wanted if _size_of(self.snapshot / file.path) != file.size]
         if missing:
+            self._require_writable()
+            if check_config is not None and self.weights and not selection.model:
+                self._check_config(check_config)
             total = sum(file.size for file in missing)
             here = sum(transfer.bytes_here(blob, file.size) for file in missing if (blob := self._blob(file)))
             self._announce(selection, total - here)
@@ -68,12 +72,22 @@ class _Download:
         hub_cache.write_receipt(self.repository, self.name, self.commit, selection.model, sizes, weights=self.weights)
         return self.snapshot / selection.model
 
-    def _announce(self, selection: Selection, size: int) -> None:
-        work = f"Downloading {self.name}"
+    def _require_writable(self) -> None:
         if not _can_write(self.repository):
             raise WoodstarError(
-                f"{work} needs a folder, but {self.downloads} can't be written. Set HF_HOME to another."
+                f"Downloading {self.name} needs a folder, but {self.downloads} can't be written. "
+                "Set HF_HOME to another."
             )
+
+    def _check_config(self, check: Callable[[Path], None]) -> None:
+        folder = self._fetch_small("config.json").parent
+        try:
+            check(folder)
+        except WoodstarError as error:
+            raise WoodstarError(f"{self.name} cannot run, so its weights were not downloaded. {error}") from None
+
+    def _announce(self, selection: Selection, size: int) -> None:
+        work = f"Downloading {self.name}"
         require_disk(work, size, self.downloads, "Free some space, or set HF_HOME to a larger disk.")
         message = f"{work}{f' ({selection.model})' if selection.model else ''}: {show_size(size)} to {self.downloads}."
         if self.weights:

@@ -1,6 +1,7 @@
 """What a MODEL name means."""
 
 import os
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -27,10 +28,13 @@ class Source:
     files: tuple[Path, ...]
 
 
-def resolve(model: str | os.PathLike[str], *, weights: bool = True) -> Source:
+def resolve(
+    model: str | os.PathLike[str], *, weights: bool = True, check_config: Callable[[Path], None] | None = None
+) -> Source:
     """Find a model, and download it if it is on the hub and not yet here. A path wins over a hub name.
 
     With `weights=False` only a tokenizer is wanted, so a repository's safetensors files are not downloaded.
+    `check_config` gets a folder with a repository's config.json, and may refuse the model before its weights come.
     """
     text = os.fspath(model)
     if not text:
@@ -53,7 +57,7 @@ def resolve(model: str | os.PathLike[str], *, weights: bool = True) -> Source:
         if found is None:
             from woodstar.store.hub import download
 
-            found = download(name, weights=weights, hint=_suggestion(path))
+            found = download(name, weights=weights, hint=_suggestion(path), check_config=check_config)
         return _source(str(name), found)
     except OSError as error:
         raise WoodstarError(f"{error.filename or text} can't be read: {error.strerror or error}.") from error
