@@ -141,3 +141,12 @@ def test_cache_commands(woodstar, model, tmp_path, monkeypatch):
     assert woodstar("cache", "clear").status == 0
     assert [file.name for file in (tmp_path / "缓 存").iterdir()] == ["woodstar.lock"]
     assert other.exists()
+
+
+@pytest.mark.parametrize("has_tokenizer", [False, True])
+def test_bench_draws_only_ids_that_the_model_has(woodstar, tmp_path, has_tokenizer):
+    folder = tiny_model(vocab_size=128, eos_token_id=1).write_folder(tmp_path)  # half as many as the tokenizer
+    if not has_tokenizer:
+        (folder / "tokenizer.json").unlink()
+    speeds = woodstar("bench", folder, "--prompt-tokens", 100, "-n", 2, "-r", 1, "--json").json()
+    assert (speeds["prompt"]["tokens"], len(speeds["decode"]["runs"])) == (100, 1)

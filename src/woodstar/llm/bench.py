@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from time import perf_counter
 
 from woodstar.errors import WoodstarError
+from woodstar.llm import internals
 from woodstar.llm.api import LLM
 from woodstar.progress import Bar
 
@@ -103,4 +104,4 @@ def decode_rate(llm: LLM, tokens: int, *, depth: int = 0, sequences: int = 1) ->
 
 def _random_tokens(llm: LLM, count: int) -> list[int]:
     """Fresh each time, so that no prompt can reuse an earlier one's state."""
-    return random.Random().choices(range(len(llm.vocab)), k=count)
+    return random.Random().choices(range(internals.choices(llm)), k=count)

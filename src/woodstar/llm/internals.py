@@ -47,6 +47,11 @@ def kernel_level(llm: LLM) -> str:
     return llm._level
 
 
+def choices(llm: LLM) -> int:
+    """How many ids the model can answer with, whether or not it has a tokenizer."""
+    return llm._questions._choices
+
+
 def has_chat_template(llm: LLM) -> bool:
     return "default" in llm._manifest.template["templates"]
 
