@@ -55,6 +55,15 @@ def test_a_bad_option_for_generating_is_named_at_the_call(llm, option, values):
 def test_an_unknown_option_lists_the_known(llm):
     with pytest.raises(TypeError, match=r"'max_new_tokens'.*max_tokens, temperature"):
         llm.generate("a", max_new_tokens=3)
+    with pytest.raises(TypeError, match=r"'tool'.*max_tokens.*tools, tool_choice"):
+        llm.chat([{"role": "user", "content": "a"}], tool=[])
+
+
+def test_a_chat_option_with_a_plain_prompt_is_refused_unless_it_is_none(llm):
+    with pytest.raises(TypeError, match="'tools' is for messages"):
+        llm.stream("a", tools=[])
+    (piece,) = llm.stream("a", max_tokens=1, tools=None)
+    assert piece.token_ids == llm.generate("a", max_tokens=1).token_ids
 
 
 def test_numpy_numbers_and_extreme_values_are_options_too(llm):

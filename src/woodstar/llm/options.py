@@ -145,9 +145,7 @@ class Settings(NamedTuple):
 
 
 def check_options(options: Mapping[str, Any], defaults: Sampling) -> Settings:
-    known = GenerationOptions.__annotations__
-    for name in options.keys() - known:
-        raise TypeError(f"There is no option {name!r}. The options are {', '.join(known)}.")
+    """`options` has only keys of `GenerationOptions`."""
     given: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
     return Settings(
         max_tokens=whole_number("max_tokens", given.pop("max_tokens", _INT32_MAX), 0),

@@ -60,7 +60,7 @@ class Questions:
         return [Question(tokens, settings, True, None, constraint) for tokens in batch]
 
     def of_chat(self, messages: Messages, options: Mapping[str, Any]) -> Question:
-        settings = self._settings({name: value for name, value in options.items() if name not in _CHAT_ONLY})
+        settings = self._settings(options, for_chat=True)
         tokens, shape, continues = self.read_chat(messages, options)
         constraint = self._constraint(settings, shape)
         if continues and constraint is not None:
@@ -117,10 +117,15 @@ class Questions:
             request, TextStream(self._prompts.require_vocab(), settings.stop, continuation=question.continues)
         )
 
-    def _settings(self, options: Mapping[str, Any]) -> Settings:
-        for name in options.keys() & _CHAT_ONLY:
-            raise TypeError(f"The option {name!r} is for messages, not for a plain prompt.")
-        settings = check_options(options, self._manifest.sampling)
+    def _settings(self, options: Mapping[str, Any], *, for_chat: bool = False) -> Settings:
+        known = (ChatOptions if for_chat else GenerationOptions).__annotations__
+        for name in options.keys() - known:
+            if name not in _CHAT_ONLY:
+                raise TypeError(f"There is no option {name!r}. The options are {', '.join(known)}.")
+            if options[name] is not None:
+                raise TypeError(f"The option {name!r} is for messages, not for a plain prompt.")
+        common = {name: value for name, value in options.items() if name not in _CHAT_ONLY}
+        settings = check_options(common, self._manifest.sampling)
         for id in settings.logit_bias:
             if id >= self._choices:
                 raise refusal("A token id in logit_bias", id, f"below {self._choices:,}")
