@@ -105,7 +105,7 @@ FOLDER_CASES = {
     "llama-yarn-implied-factor": ("llama", {"rope_scaling": {**_YARN, "factor": None, "mscale": 2.0}}),
     "llama-yarn-implied-length": ("llama", {"rope_scaling": {"type": "yarn", "factor": 4.0}}),
     "llama-top-level-length": ("llama", {"rope_scaling": _LLAMA3, "original_max_position_embeddings": 200}),
-    "llama-unread-fields": ("llama", {"sliding_window": 400, "pretraining_tp": 2, "attention_dropout": 0.5}),
+    "llama-unread-fields": ("llama", {"sliding_window": 37, "pretraining_tp": 2, "attention_dropout": 0.5}),
     "mixtral-alias": ("mixtral", {"num_experts": 5, "router_jitter_noise": 0.5}),
 }
 
