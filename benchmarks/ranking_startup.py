@@ -14,13 +14,13 @@ from benchmarks import common
 
 WIDTH = 64
 TIMED = """
-import json, resource, sys, time
+import json, re, sys, time
 began = time.perf_counter()
 import woodstar
-woodstar.Program(sys.argv[1])
-print(json.dumps([time.perf_counter() - began, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024]))
+program = woodstar.Program(sys.argv[1])
+seconds = time.perf_counter() - began
+print(json.dumps([seconds, int(re.search("RssAnon:(.*)kB", open("/proc/self/status").read())[1]) * 1024]))
 """
-# In a process of its own, since a child's peak memory starts at its parent's.
 MAKE = f"""
 import sys, numpy as np, onnx
 path, rows, where = sys.argv[1:]
@@ -52,10 +52,10 @@ def rows(models: Sequence[Path], rounds: int, folder: Path) -> Iterator[list[str
             cold, warm = (common.run_for_json([sys.executable, "-c", TIMED, model]) for _ in range(2))
             measured[model].append([*cold, *warm])
     for model, results in measured.items():
-        cold, cold_peak, warm, warm_peak = zip(*results, strict=True)
+        cold, cold_memory, warm, warm_memory = zip(*results, strict=True)
         name = model.stem if model.parent == folder else model.parent.name
-        peaks = (f"{max(each) / 1e6:,.0f}" for each in (cold_peak, warm_peak))
-        yield [name, common.with_spread(cold), common.with_spread(warm), *peaks]
+        sizes = (f"{max(each) / 1e6:,.0f}" for each in (cold_memory, warm_memory))
+        yield [name, common.with_spread(cold), common.with_spread(warm), *sizes]
 
 
 if __name__ == "__main__":
@@ -65,5 +65,5 @@ if __name__ == "__main__":
     given = parser.parse_args()
     print(common.describe_machine(1))
     with tempfile.TemporaryDirectory() as name:
-        head = ["Model", "Compile, s", "Load, s", "Peak compiling, MB", "Peak loading, MB"]
+        head = ["Model", "Compile, s", "Load, s", "Private MB after compiling", "After loading"]
         common.print_table(head, rows(given.models or table_models(Path(name)), given.rounds, Path(name)))

@@ -1,7 +1,7 @@
 # These move elements or follow ids, so they gain little from wider vectors and are compiled once.
-set(GENERAL_SOURCES checks.c combining.c matmul.c ordering.c sparse.c views.c walk.c
+set(GENERAL_SOURCES checks.c combining.c matmul.c ordering.c region.c sparse.c views.c walk.c
                     cross.c examples.c hashes.c numerals.c strings.c tables.c)
-set(KERNEL_SOURCES apply.c bags.c product.c
+set(KERNEL_SOURCES apply.c attend.c bags.c linear.c product.c
                    attention.c dot.c float_product.c gather.c kv_tiles.c limits.c map.c quantize.c
                    quantized_product.c rope.c rows.c table.c)
 

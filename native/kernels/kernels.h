@@ -9,6 +9,7 @@
 #define AT_LEVEL(name) NAME_AT(name, WS_LEVEL)
 
 #define apply_kernel AT_LEVEL(apply_kernel)
+#define attend_kernel AT_LEVEL(attend_kernel)
 #define attention_kernel AT_LEVEL(attention_kernel)
 #define bags_kernel AT_LEVEL(bags_kernel)
 #define dot_kernel AT_LEVEL(dot_kernel)
@@ -21,8 +22,8 @@
 #define sum_kernel AT_LEVEL(sum_kernel)
 #define top_k_kernel AT_LEVEL(top_k_kernel)
 #define weighted_sum_kernel AT_LEVEL(weighted_sum_kernel)
-ws_kernel apply_kernel, bags_kernel, product_kernel, attention_kernel, dot_kernel, gather_kernel, map_kernel,
-    rms_norm_kernel, rope_kernel, softmax_kernel, sum_kernel, top_k_kernel, weighted_sum_kernel;
+ws_kernel apply_kernel, attend_kernel, bags_kernel, product_kernel, attention_kernel, dot_kernel, gather_kernel,
+    map_kernel, rms_norm_kernel, rope_kernel, softmax_kernel, sum_kernel, top_k_kernel, weighted_sum_kernel;
 
 /* See ws_level. */
 #define find_largest_value AT_LEVEL(find_largest_value)

@@ -1,8 +1,8 @@
 /* The scalar functions of apply.c, each over a block of values. compiler/ir/functions.py has their meanings. */
 #pragma once
 
+#include "kernels/activations.h"
 #include "kernels/general.h"
-#include "kernels/kernels.h"
 
 /* As runtime/plan.py's FUNCTIONS. */
 // clang-format off
@@ -78,36 +78,10 @@ static double (*const of_two[FUNCTION_COUNT])(double,
 APPLY_TO_FLOATS(float, f)
 APPLY_TO_FLOATS(double, )
 
-/* vf_exp, continued up to where f32 overflows. */
-INLINE vf exp_of_any(vf x) {
-    vi is_large = x > 88.0f;
-    vf powers = vf_exp(vf_select(is_large, vf_select(x > 89.0f, vf_all(88), x - 1), x));
-    return vf_select(is_large, powers * 2.71828183f, powers);
-}
-
-/* Near zero the usual form would cancel, so there it is Taylor's series. */
-INLINE vf tanh_of(vf x) {
-    vf size = (vf)vf_size_bits(x), square = x * x;
-    vf series = vf_fma(square, vf_all(62.0f / 2835), vf_all(-17.0f / 315));
-    series = vf_fma(vf_fma(series, square, vf_all(2.0f / 15)), square, vf_all(-1.0f / 3));
-    vf falling = vf_exp(-2 * size);
-    vf result = vf_select(size < 0.3f, vf_fma(series * square, size, size), (1 - falling) / (1 + falling));
-    return (vf)((vi)result | ((vi)x & INT32_MIN));
-}
-
-/* The activations, within 1e-6 of themselves. False for any other function. */
+/* False for a function that is no activation. */
 static bool apply_in_vectors(function which, const float *x, int count, float *out) {
     if (which != EXP && which != SIGMOID && which != SILU && which != TANH) return false;
-    for (int i = 0; i < count; i += LANES) {
-        vf a = vf_load_some(x + i, count - i, 0), result;
-        if (which == TANH)
-            result = tanh_of(a);
-        else if (which == EXP)
-            result = exp_of_any(a);
-        else
-            result = (which == SILU ? a : vf_all(1)) / (1 + exp_of_any(-a));
-        vf_store_some(out + i, count - i, result);
-    }
+    activate(which == EXP ? BY_EXP : which == SIGMOID ? BY_SIGMOID : which == SILU ? BY_SILU : BY_TANH, x, count, out);
     return true;
 }
 

@@ -46,6 +46,25 @@ static void take_rows(const void *job, int64_t first, int64_t end, int thread) {
     }
 }
 
+/* Single elements, as when columns of a matrix are picked. The ids are resolved once for a run of outer rows. */
+static void take_words(const void *job, int64_t first, int64_t end, int thread) {
+    enum { RUN = 512 };
+    const ws_call *call = job;
+    const ws_tensor table = call->inputs[0], ids = call->inputs[1];
+    const int64_t rows = table.shape[1], count = ids.shape[0];
+    int32_t places[RUN];
+    (void)thread;
+    for (int64_t done = 0; done < count; done += RUN) {
+        const int64_t length = count - done < RUN ? count - done : RUN;
+        for (int64_t i = 0; i < length; i++) places[i] = (int32_t)row_of(&ids, done + i, rows);
+        for (int64_t outer = first; outer < end; outer++) {
+            const char *from = (const char *)table.data + outer * rows * 4;
+            uint32_t *out = (uint32_t *)call->outputs->data + outer * count + done;
+            for (int64_t i = 0; i < length; i++) memcpy(out + i, from + 4 * (int64_t)places[i], 4);
+        }
+    }
+}
+
 /* table [a, n, b], ids [r]; wrap -> [a, r, b]. A table of f16 or bf16 gives f32. The inputs may be at any address. */
 ws_status ws_take_kernel(ws_call *call) {
     const ws_tensor *table = call->inputs, *ids = table + 1;
@@ -59,7 +78,10 @@ ws_status ws_take_kernel(ws_call *call) {
         if (id < lowest || id >= rows) return ws_fail_id(id, rows);
     }
     call->bytes_read = (double)(ws_count(call->outputs) * ws_element_bytes(table));
-    if (table->shape[2]) ws_for_rows(call, table->shape[0] * count, table->shape[2], take_rows, call);
+    if (table->shape[2] == 1 && ws_element_bytes(table) == 4 && count < 1 << 12)
+        ws_for_rows(call, table->shape[0], count, take_words, call);
+    else if (table->shape[2])
+        ws_for_rows(call, table->shape[0] * count, table->shape[2], take_rows, call);
     return WS_OK;
 }
 

@@ -6,6 +6,7 @@
 
 static const ws_named_kernel kernels[] = {
     {"apply", apply_kernel},
+    {"attend", attend_kernel},
     {"attention", attention_kernel},
     {"bags", bags_kernel},
     {"dot", dot_kernel},

@@ -4,16 +4,40 @@
 
 namespace {
 
-// By element: the letters by which the struct module may name it. Its size tells the integers apart.
+// By element: the letters by which NumPy may name it. Its size tells the integers apart.
 const char *letters_of(ws_type type) {
     if (type >= WS_I8 && type <= WS_U64) return type <= WS_I64 ? "bhilq" : "BHILQ";
     return type == WS_F32 ? "f" : type == WS_F64 ? "d" : type == WS_BOOL ? "?" : type == WS_STRING ? "O" : "";
 }
 
-bool holds(const Py_buffer &view, ws_type type) {
-    const char *format = view.format + (*view.format == '<' || *view.format == '=');
-    return format[0] && !format[1] && std::strchr(letters_of(type), format[0]) &&
-           view.itemsize == ws_types[type].block_bytes && uintptr_t(view.buf) % size_t(view.itemsize) == 0;
+// The starts of NumPy's own structures, which stay as they are throughout NumPy 2. The buffer protocol would give the
+// same, but it builds a format string for each array, and a request may have hundreds.
+struct Descriptor {
+    PyObject head;
+    PyTypeObject *scalar_type;
+    char kind, letter, byte_order, unused;
+    int number;
+    uint64_t flags;
+    Py_ssize_t element_bytes;
+};
+
+struct ArrayObject {
+    PyObject head;
+    void *data;
+    int rank;
+    Py_ssize_t *shape, *strides;
+    PyObject *base;
+    Descriptor *descriptor;
+    int flags;
+};
+
+constexpr int C_CONTIGUOUS = 1;
+
+bool holds(const ArrayObject &array, ws_type type) {
+    const Descriptor &element = *array.descriptor;
+    return array.flags & C_CONTIGUOUS && element.letter && std::strchr(letters_of(type), element.letter) &&
+           element.byte_order != '>' && element.element_bytes == ws_types[type].block_bytes &&
+           (uintptr_t(array.data) & uintptr_t(element.element_bytes - 1)) == 0;
 }
 
 // These live as long as the process.
@@ -65,23 +89,22 @@ const ws_tensor *Inputs::read(const nb::list &arrays, const ws_entry &entry, ws_
     size_t count = size_t(entry.input_count), string_count = 0;
     if (arrays.size() != count)
         check(ws_fail(WS_INVALID, "%s has %zu inputs, not %zu.", entry.name, count, arrays.size()));
-    views.reserve(count);
+    // A request's arrays are seldom in the cache. Asked for together, they arrive together.
+    for (size_t i = 0; i < count; i++) __builtin_prefetch(&((ArrayObject *)PyList_GET_ITEM(arrays.ptr(), i))->flags);
     tensors.resize(count);
     for (size_t i = 0; i < count; i++) {
         const ws_port &port = entry.inputs[i];
         PyObject *array = PyList_GET_ITEM(arrays.ptr(), i);
-        Py_buffer view;
-        // A subclass, such as a masked array, may mean something other than its buffer.
-        if ((PyObject *)Py_TYPE(array) != array_type ||
-            PyObject_GetBuffer(array, &view, PyBUF_C_CONTIGUOUS | PyBUF_FORMAT))
-            refuse_layout(port);
-        views.push_back(view);
+        const ArrayObject &view = *(const ArrayObject *)array;
         ws_type type = ws_type(port.operand.type);
-        if (!holds(view, type)) refuse_layout(port);
-        tensors[i] = {view.buf, type, false, view.ndim, {}};
+        // A subclass, such as a masked array, may mean something other than its buffer.
+        if ((PyObject *)Py_TYPE(array) != array_type || !holds(view, type)) refuse_layout(port);
+        __builtin_prefetch(view.data);
+        held.push_back(nb::borrow(array));
+        tensors[i] = {view.data, type, false, view.rank, {}};
         // With too many axes it is refused before anything reads its shape.
-        for (int axis = 0; axis < view.ndim && axis < WS_MAX_RANK; axis++) tensors[i].shape[axis] = view.shape[axis];
-        if (type == WS_STRING) string_count += size_t(view.len / view.itemsize);
+        for (int axis = 0; axis < view.rank && axis < WS_MAX_RANK; axis++) tensors[i].shape[axis] = view.shape[axis];
+        if (type == WS_STRING && view.rank <= WS_MAX_RANK) string_count += size_t(ws_count(&tensors[i]));
     }
     if (strings.size() < string_count) strings.resize(string_count);
     ws_string *next = strings.data();
@@ -93,10 +116,7 @@ const ws_tensor *Inputs::read(const nb::list &arrays, const ws_entry &entry, ws_
     return tensors.data();
 }
 
-void Inputs::release() {
-    for (Py_buffer &view : views) PyBuffer_Release(&view);
-    views.clear();
-}
+void Inputs::release() { held.clear(); }
 
 nb::object to_array(const ws_tensor &tensor, const ws_text &text) {
     if (tensor.type > WS_STRING) check(ws_fail(WS_DAMAGED, "The plan gives an output in a type of weights."));

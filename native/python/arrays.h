@@ -1,4 +1,4 @@
-// NumPy arrays as a request's tensors, and back. They go through the buffer protocol, which costs least for each.
+// NumPy arrays as a request's tensors, and back.
 #pragma once
 
 #include <vector>
@@ -11,7 +11,7 @@ extern "C" {
 
 // Holds the arrays of one request at a time. Its own memory only grows.
 class Inputs {
-    std::vector<Py_buffer> views;
+    std::vector<nb::object> held;
     std::vector<ws_tensor> tensors;
     std::vector<ws_string> strings;
 

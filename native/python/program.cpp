@@ -4,6 +4,10 @@
 
 #include "python/runtime.h"
 
+extern "C" {
+void ws_os_map_resident_pages(const void *memory, size_t bytes); // os.h needs C's atomics
+}
+
 using namespace nb::literals;
 
 ws_type type_named(const char *name) {
@@ -48,12 +52,24 @@ static void load(Program *self, nb::bytes plan, std::vector<Array<const uint8_t,
     new (self) Program{std::move(weights), Owned<ws_plan, ws_plan_free>(loaded)};
 }
 
+static void install(Program &self, nb::bytes code, const std::vector<int64_t> &offsets) {
+    check(ws_plan_install(self.plan.get(), {code.data(), code.size()}, offsets.data(), offsets.size()));
+}
+
+static void map_resident_pages(Array<const uint8_t, 1> file) {
+    Unlocked unlocked;
+    ws_os_map_resident_pages(file.data(), file.size());
+}
+
 void bind_program(nb::module_ &module) {
     module.attr("PACK_ROWS") = int(WS_PANEL_ROWS);
     module.def("kernel_levels", kernel_levels);
     module.def("packed_size", packed_size, "type"_a, "rows"_a, "columns"_a);
     module.def("pack", pack, "type"_a, "rows"_a, "columns"_a, "out"_a.noconvert());
+    module.def("map_resident_pages", map_resident_pages, "file"_a.noconvert());
     nb::class_<Program>(module, "Program")
         .def("__init__", load, "plan"_a, "weights"_a.noconvert(), "level"_a = nb::none())
+        .def("install", install, "code"_a, "offsets"_a)
+        .def("use_blas", [](Program &self, uintptr_t sgemm) { self.plan->sgemm = (ws_sgemm *)sgemm; })
         .def_prop_ro("level", [](const Program &self) { return self.plan->level->name; });
 }

@@ -35,8 +35,17 @@ typedef struct {
     int64_t logits; /* how many of its last tokens need them */
 } ws_piece;
 
+/* A generated function. Its real type is known to the kernel that it was made for. */
+typedef void ws_code(void);
+
+/* CBLAS's sgemm. */
+typedef void ws_sgemm(int order, int a_turned, int b_turned, int rows, int columns, int depth, float alpha,
+                      const float *a, int a_step, const float *b, int b_step, float beta, float *out, int out_step);
+
 typedef struct {
     const char *kernel;
+    ws_code *code;   /* NULL until the call's generated function has arrived */
+    ws_sgemm *sgemm; /* NULL without a BLAS */
     const ws_tensor *inputs, *outputs;
     const ws_parameter *parameters;
     int input_count, output_count, parameter_count;

@@ -1,11 +1,14 @@
 #include "runtime/executor.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "runtime/os.h"
 
 enum { USUAL_L2_BYTES = 512 << 10, MOST_TRIPS = 1 << 24 };
+/* In picoseconds: what it takes to hand out work and see it done, with the moving of its data between cores. */
+static const double SHARING_COST = 2e6;
 
 struct ws_executor {
     const ws_plan *plan;
@@ -20,8 +23,7 @@ struct ws_executor {
 
     ws_request request;
     const ws_stage *stage;
-    _Atomic ws_status task_status; /* of the first task in a stage to fail */
-    char task_message[WS_MESSAGE_BYTES];
+    _Atomic bool a_task_failed;
 };
 
 struct ws_frame {
@@ -212,6 +214,10 @@ ws_status ws_bind(ws_call *call, int count, const int64_t *values) {
     return WS_OK;
 }
 
+static ws_code *code_of(const ws_executor *self, const ws_planned_call *planned) {
+    return __atomic_load_n(&self->plan->functions[planned->function], __ATOMIC_ACQUIRE);
+}
+
 static ws_status run_call(ws_executor *self, const ws_planned_call *planned, ws_team *team, ws_buffer *scratch) {
     double began = team->timed ? ws_os_seconds() : 0, waited_before = team->waited;
     ws_tensor operands[WS_MAX_OPERANDS];
@@ -229,6 +235,8 @@ static ws_status run_call(ws_executor *self, const ws_planned_call *planned, ws_
     }
     struct ws_frame frame = {self, planned, operands};
     ws_call call = {.kernel = planned->kernel,
+                    .code = code_of(self, planned),
+                    .sgemm = self->plan->sgemm,
                     .inputs = operands,
                     .outputs = operands + planned->input_count,
                     .parameters = parameters,
@@ -261,10 +269,24 @@ static ws_status add_advice(ws_status status, const char *advice) {
     return ws_fail(status, "%.300s %s", strcpy(cause, ws_last_error()), advice);
 }
 
+/* Runs a generated function in the place of the calls after it. They are left to explain any failure. */
+static bool takes_shortcut(ws_executor *self, const ws_planned_call *call, ws_team *team, ws_buffer *scratch) {
+    if (!code_of(self, call) || run_call(self, call, team, scratch) != WS_OK) return false;
+    for (int i = 1; i <= call->stands_for; i++)
+        if (compute_sizes(self, call[i].before) != WS_OK) return false;
+    return true;
+}
+
 static ws_status run_task(ws_executor *self, const ws_task *task, ws_team *team, ws_buffer *scratch) {
-    for (int i = 0; i < task->call_count && !team->stopped; i++) {
-        ws_status status = run_call(self, &task->calls[i], team, scratch);
-        if (status != WS_OK) return add_advice(status, task->calls[i].advice);
+    for (const ws_planned_call *call = task->calls; call < task->calls + task->call_count && !team->stopped; call++) {
+        ws_status status = WS_OK;
+        if (!call->stands_for)
+            status = run_call(self, call, team, scratch);
+        else if (takes_shortcut(self, call, team, scratch))
+            call += call->stands_for;
+        else
+            status = compute_sizes(self, call->before);
+        if (status != WS_OK) return add_advice(status, call->advice);
     }
     return WS_OK;
 }
@@ -272,19 +294,43 @@ static ws_status run_task(ws_executor *self, const ws_task *task, ws_team *team,
 static void run_task_alone(void *job, int64_t task, int thread) {
     ws_executor *self = job;
     ws_team alone = {.threads = 1, .timed = self->team.timed};
-    ws_status status = run_task(self, &self->stage->tasks[task], &alone, &self->scratch[thread]), none = WS_OK;
-    if (status != WS_OK && atomic_compare_exchange_strong(&self->task_status, &none, status))
-        strcpy(self->task_message, ws_last_error());
+    if (run_task(self, &self->stage->tasks[task], &alone, &self->scratch[thread]) != WS_OK) self->a_task_failed = true;
+}
+
+/* Whether a thread for each task is quicker than taking them in turn, where each call may spread over the pool. */
+static bool pays_to_run_at_once(ws_executor *self, const ws_stage *stage) {
+    if (stage->task_count == 1 || self->team.threads == 1) return false;
+    if (!stage->has_costs) return true;
+    if (compute_sizes(self, stage->before) != WS_OK) return false;
+    const double threads = self->team.threads;
+    double total = 0, longest = 0, in_turn = 0;
+    for (const ws_task *task = stage->tasks; task < stage->tasks + stage->task_count; task++) {
+        double cost = (double)self->sizes[task->cost], divisible = (double)self->sizes[task->divisible_cost];
+        double saved = divisible - divisible / threads - SHARING_COST * task->call_count;
+        total += cost, in_turn += saved > 0 ? cost - saved : cost;
+        if (cost > longest) longest = cost;
+    }
+    /* The long tasks go in rounds, of which the last may leave threads idle. */
+    int long_ones = 0;
+    double long_total = 0;
+    for (const ws_task *task = stage->tasks; task < stage->tasks + stage->task_count; task++)
+        if (2 * (double)self->sizes[task->cost] >= longest) long_ones++, long_total += (double)self->sizes[task->cost];
+    double rounds = ceil(long_ones / threads) * long_total / long_ones;
+    return fmax(fmax(longest, rounds), total / threads) + SHARING_COST < in_turn;
 }
 
 static ws_status run_tasks(ws_executor *self, const ws_stage *stage) {
-    if (stage->task_count == 1) return run_task(self, stage->tasks, &self->team, self->scratch);
-    self->stage = stage;
-    self->task_status = WS_OK;
-    self->text.is_shared = true;
-    ws_parallel(&self->team, stage->task_count, run_task_alone, self);
-    self->text.is_shared = false;
-    return self->task_status == WS_OK ? WS_OK : ws_fail(self->task_status, "%s", self->task_message);
+    if (pays_to_run_at_once(self, stage)) {
+        self->stage = stage;
+        self->a_task_failed = false;
+        self->text.is_shared = true;
+        ws_parallel(&self->team, stage->task_count, run_task_alone, self);
+        self->text.is_shared = false;
+        /* Otherwise they run again, in turn, so that no race decides which failure is reported. */
+        if (!self->a_task_failed) return WS_OK;
+    }
+    for (int i = 0; i < stage->task_count; i++) WS_TRY(run_task(self, &stage->tasks[i], &self->team, self->scratch));
+    return WS_OK;
 }
 
 static ws_status run_stages(ws_executor *self, const ws_stage *stages, int count);

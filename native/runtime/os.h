@@ -23,6 +23,12 @@ double ws_os_seconds(void);
 void *ws_os_map(size_t bytes);
 void ws_os_unmap(void *memory, size_t bytes);
 
+/* A copy of machine code that can be run and not written, for ws_os_unmap to free. NULL if the system forbids it. */
+void *ws_os_map_code(const void *code, size_t bytes);
+
+/* Enters into the page table those pages of a mapped file that are in memory, so that reading them takes no fault. */
+void ws_os_map_resident_pages(const void *memory, size_t bytes);
+
 /* Maps a whole file for reading or, with `copy`, reads it into memory. ws_os_unmap frees either; an empty file's is
  * NULL. Returns NULL, or else what went wrong. */
 const char *ws_os_load_file(const char *path, bool copy, void **memory, size_t *bytes);

@@ -48,6 +48,30 @@ void ws_os_unmap(void *memory, size_t bytes) {
     if (memory) munmap(memory, whole_pages(bytes));
 }
 
+void *ws_os_map_code(const void *code, size_t bytes) {
+    char *copy = ws_os_map(bytes);
+    if (!copy) return NULL;
+    memcpy(copy, code, bytes);
+    __builtin___clear_cache(copy, copy + bytes);
+    if (!mprotect(copy, whole_pages(bytes), PROT_READ | PROT_EXEC)) return copy;
+    return ws_os_unmap(copy, bytes), NULL;
+}
+
+/* In pieces, since a thread that maps memory meanwhile has to wait for the piece at hand. */
+void ws_os_map_resident_pages(const void *memory, size_t bytes) {
+    enum { POPULATE_READ = 22 }; /* since Linux 5.14 */
+    const size_t page = whole_pages(1);
+    unsigned char resident[HUGE_PAGE / 4096];
+    for (size_t done = 0; done < bytes; done += HUGE_PAGE) {
+        char *piece = (char *)memory + done;
+        size_t length = whole_pages(bytes - done < HUGE_PAGE ? bytes - done : HUGE_PAGE);
+        if (mincore(piece, length, resident)) return;
+        bool is_whole = true;
+        for (size_t i = 0; i < length / page; i++) is_whole &= resident[i] & 1;
+        if (is_whole && madvise(piece, length, POPULATE_READ)) return;
+    }
+}
+
 static const char *read_all(int file, char *memory, size_t bytes) {
     for (size_t done = 0; done < bytes;) {
         ssize_t got = read(file, memory + done, bytes - done);

@@ -3,7 +3,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { VERSION = 2, DEEPEST_REPEAT = 64, MOST_SLOTS = 1 << 20, MOST_HEADS = 1 << 12, WIDEST_HEAD = 1 << 12 };
+#include "runtime/os.h"
+
+enum { VERSION = 3, DEEPEST_REPEAT = 64, MOST_SLOTS = 1 << 20, MOST_HEADS = 1 << 12, WIDEST_HEAD = 1 << 12 };
 /* No record takes more than this many bytes of the arena for each byte of the file. */
 enum { ARENA_PER_BYTE = 16 };
 static const char MAGIC[8] = "WSPLAN\0";
@@ -165,6 +167,8 @@ static void read_call(reader *in, const ws_entry *entry, ws_planned_call *call) 
     call->kernel = read_name(in);
     call->label = read_name(in);
     call->advice = read_name(in);
+    call->function = below(in, in->plan->function_count + 1);
+    call->stands_for = below(in, INT32_MAX);
     if (!(call->run = ws_level_kernel(in->plan->level, call->kernel))) refuse(in, "it names an unknown kernel");
     int operands;
     call->operands = records(in, &operands, sizeof(ws_operand));
@@ -212,9 +216,16 @@ static void read_tasks(reader *in, const ws_entry *entry, ws_stage *stage, buffe
     for (int t = 0, first = in->tasks_read + 1; t < stage->task_count && !in->fault; t++) {
         ws_task *task = &stage->tasks[t];
         task->calls = records(in, &task->call_count, sizeof(ws_planned_call));
-        for (int c = 0; c < task->call_count && !in->fault; c++) read_call(in, entry, &task->calls[c]);
+        for (int c = 0; c < task->call_count && !in->fault; c++) {
+            read_call(in, entry, &task->calls[c]);
+            if (task->calls[c].stands_for >= task->call_count - c) refuse(in, "a call stands for more than follow it");
+        }
         check_independence(in, task, ++in->tasks_read, first, uses);
     }
+    if (!stage->has_costs) return;
+    for (ws_task *task = stage->tasks; task < stage->tasks + stage->task_count; task++)
+        task->cost = below(in, entry->size_count), task->divisible_cost = below(in, entry->size_count);
+    stage->before = read_range(in, entry);
 }
 
 static ws_stage *read_stages(reader *in, const ws_entry *entry, int *count, buffer_use *uses, int depth) {
@@ -222,7 +233,9 @@ static ws_stage *read_stages(reader *in, const ws_entry *entry, int *count, buff
     ws_stage *stages = records(in, count, sizeof(ws_stage));
     for (int i = 0; i < *count && !in->fault; i++) {
         ws_stage *stage = &stages[i];
-        if (!(stage->repeats = below(in, 2))) {
+        int kind = below(in, 3);
+        stage->has_costs = kind == 2;
+        if (!(stage->repeats = kind == 1)) {
             read_tasks(in, entry, stage, uses);
             continue;
         }
@@ -266,6 +279,8 @@ static void read_plan(reader *in, size_t weights_given) {
     plan->caches = records(in, &plan->cache_count, sizeof(ws_cache_shape));
     for (int i = 0; i < plan->cache_count; i++) read_cache(in, &plan->caches[i]);
     plan->slot_count = below(in, MOST_SLOTS);
+    plan->function_count = below(in, (in->end - in->at) / 8);
+    plan->functions = allocate(in, ((size_t)plan->function_count + 1) * sizeof *plan->functions);
     plan->entries = records(in, &plan->entry_count, sizeof(ws_entry));
     for (int i = 0; i < plan->entry_count && !in->fault; i++) read_entry(in, &plan->entries[i]);
     if (in->at != in->end) refuse(in, "bytes follow its end");
@@ -289,7 +304,22 @@ ws_status ws_plan_load(ws_bytes bytes, const ws_bytes *weights, size_t weight_co
 void ws_plan_free(ws_plan *plan) {
     if (!plan) return;
     ws_buffer arena = plan->arena;
+    ws_os_unmap((void *)plan->code.data, plan->code.bytes);
     ws_buffer_free(&arena);
+}
+
+ws_status ws_plan_install(ws_plan *plan, ws_bytes code, const int64_t *offsets, size_t count) {
+    bool fits = !plan->code.data && count == (size_t)plan->function_count;
+    for (size_t i = 0; i < count; i++) fits &= offsets[i] < (int64_t)code.bytes;
+    if (!fits) return ws_fail(WS_INVALID, "The generated code does not fit the plan.");
+    if (!code.bytes) return WS_OK;
+    const char *start = ws_os_map_code(code.data, code.bytes);
+    if (!start) return ws_fail(WS_NO_MEMORY, "The system does not let this process run generated code.");
+    plan->code = (ws_bytes){start, code.bytes};
+    for (size_t i = 0; i < count; i++)
+        if (offsets[i] >= 0)
+            __atomic_store_n(&plan->functions[i + 1], (ws_code *)(uintptr_t)(start + offsets[i]), __ATOMIC_RELEASE);
+    return WS_OK;
 }
 
 ws_status ws_plan_entry(const ws_plan *plan, const char *name, const ws_entry **out) {

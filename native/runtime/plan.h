@@ -51,6 +51,8 @@ typedef struct {
     const char *kernel, *label, *advice;
     int number; /* counts through the whole plan */
     int input_count, output_count, parameter_count, bind_count;
+    int function;   /* which generated function it can use; 0 is none */
+    int stands_for; /* so many of the next calls, which run only if this one has no code yet, or fails */
     ws_size_range before, once_bound;
     int32_t *binds;       /* indices into the entry's sizes */
     ws_operand *operands; /* inputs, then outputs */
@@ -60,13 +62,14 @@ typedef struct {
 typedef struct {
     int call_count;
     ws_planned_call *calls;
+    int32_t cost, divisible_cost; /* in picoseconds, as indices into the entry's sizes */
 } ws_task;
 
 /* Either tasks, or a repeat of other stages. */
 typedef struct ws_stage {
     int task_count, stage_count;
     ws_task *tasks;
-    bool repeats;
+    bool repeats, has_costs;
     ws_size_range before;
     int32_t trips, counter, proceed; /* indices into the entry's sizes */
     struct ws_stage *stages;
@@ -93,6 +96,10 @@ typedef struct {
     ws_bytes text; /* of the string constants */
     ws_entry *entries;
     ws_cache_shape *caches;
+    int function_count;
+    ws_code **functions; /* counted from 1; read and written atomically */
+    ws_bytes code;
+    ws_sgemm *sgemm;
     ws_buffer arena; /* holds all of the above, in the order of execution */
 } ws_plan;
 
@@ -100,6 +107,9 @@ typedef struct {
 ws_status ws_plan_load(ws_bytes bytes, const ws_bytes *weights, size_t weight_count, const ws_level *level,
                        ws_plan **out);
 void ws_plan_free(ws_plan *plan);
+/* Gives the plan its generated functions, once, while any number of runs are under way. `code` is machine code for any
+ * address, and is trusted. A function's offset in it is negative if there is none. */
+ws_status ws_plan_install(ws_plan *plan, ws_bytes code, const int64_t *offsets, size_t count);
 ws_status ws_plan_entry(const ws_plan *plan, const char *name, const ws_entry **out);
 
 /* False if a size is negative or the total overflows. */

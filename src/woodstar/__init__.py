@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from woodstar.errors import WoodstarError
 
 if TYPE_CHECKING:
+    from woodstar.compiler.patterns import Pattern
     from woodstar.llm import LLM, Completion, Logprob, Piece, ToolCall, Usage
     from woodstar.ranking import Program
     from woodstar.vocab import Vocab, VocabSlot
@@ -17,6 +18,7 @@ __all__ = [
     "LLM",
     "Completion",
     "Logprob",
+    "Pattern",
     "Piece",
     "Program",
     "ToolCall",
@@ -26,7 +28,12 @@ __all__ = [
     "WoodstarError",
 ]
 
-_HOMES = {"Program": "woodstar.ranking", "Vocab": "woodstar.vocab", "VocabSlot": "woodstar.vocab"}
+_HOMES = {
+    "Pattern": "woodstar.compiler.patterns",
+    "Program": "woodstar.ranking",
+    "Vocab": "woodstar.vocab",
+    "VocabSlot": "woodstar.vocab",
+}
 
 
 def __getattr__(name: str) -> Any:

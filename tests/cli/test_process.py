@@ -57,6 +57,7 @@ def test_help_imports_no_engine():
         "inspect",
         "compile",
         "bench",
+        "tune",
         "vocab",
         "cache",
         "malloc",

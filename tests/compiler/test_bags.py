@@ -93,7 +93,7 @@ def test_an_id_out_of_range_fails_that_request_alone_and_names_its_input(whole, 
     [
         ("groups0", lambda x: x + 6, "out of range: there are 6 rows. Check the input 'groups0'"),
         ("groups0", lambda x: x - 9, "out of range: there are 6 rows. Check the input 'groups0'"),
-        ("groups0", lambda x: x[:2], "differ in length. Check the input 'ids0'"),
+        ("groups0", lambda x: x[:2], "differ in length. Check the inputs '(ids|groups)0' and '(ids|groups)0'"),
         ("weights2", lambda x: x[:2], "doesn't broadcast.*'weights2'"),
         ("shape0", lambda x: x + 1, "must be equal, but are 6 and 7. Check the inputs 'dense' and 'shape0'"),
         ("shape0", lambda x: -x, "must be equal, but are 6 and -6"),
@@ -172,3 +172,14 @@ def test_what_nearly_fuses_is_explained():
     assert "A segment stays, since its rows are not just looked up and weighted." in text
     assert "bags of 4 columns: 1 sum" in text
     assert "-1 segment" in next(line for line in text.splitlines() if "fuse-bags" in line)
+
+
+def test_rows_that_are_added_into_zeros_are_a_bag():
+    g, table = EntryBuilder("main"), Feature().table
+    ids, rows = g.input("ids", np.int64, ["n"]), g.input("rows", np.int64, ["n", 1])
+    entry = g.finish(
+        {"y": g.scatter_nd(g.zeros([4, table.shape[1]], np.float32), rows, g.take(table, ids), combine="sum")}
+    )
+    assert {"bags", "scatter"} & {*op_names(*compile_entries([entry.clone()]).entries)} == {"bags"}
+    arrays = [np.int64([5, 0, 22, 5]), np.int64([[3], [0], [3], [1]])]
+    assert_agree(execute(entry, arrays), evaluate(entry, arrays, None))

@@ -92,9 +92,15 @@ class Runner:
         """Runs the entry `main`, and fills `outputs`."""
         _native.Context(_native.Program(plan, weights, self.level), threads).run("main", inputs, outputs)
 
-    def outputs(self, plan, weights, inputs, threads):
-        """Runs the entry `main` on any elements, and returns outputs of the sizes that it decides."""
-        return _native.Context(_native.Program(plan, weights, self.level), threads).call("main", inputs)
+    def outputs(self, plan, weights, inputs, threads, code=None):
+        """Runs the entry `main` on any elements, and returns outputs of the sizes that it decides.
+
+        `code` is what the assembler made of the plan's sources.
+        """
+        program = _native.Program(plan, weights, self.level)
+        if code:
+            program.install(*code)
+        return _native.Context(program, threads).call("main", inputs)
 
     def steps(self, plan, weights, kv_type, steps, width, threads):
         """Each step is a list of (a sequence's number, tokens). Returns each step's logits for all its tokens."""

@@ -62,7 +62,10 @@ static void run(const ws_plan *plan, ws_executor *executor) {
 static void write_number(int64_t value) { fwrite(&value, sizeof value, 1, stdout); }
 static void write_blob(const void *data, size_t bytes) { write_number((int64_t)bytes), fwrite(data, 1, bytes, stdout); }
 
-static void call(const ws_entry *entry, ws_executor *executor) {
+static void call(ws_plan *plan, ws_executor *executor) {
+    const ws_entry *entry = plan->entries;
+    ws_bytes code = blob(), offsets = blob();
+    if (code.bytes) check(ws_plan_install(plan, code, offsets.data, offsets.bytes / 8));
     ws_tensor inputs[MOST], out;
     size_t bytes[MOST];
     ws_text *text = ws_executor_new_text(executor);
@@ -119,7 +122,7 @@ int main(int argc, char **argv) {
     check(ws_plan_load(encoded, weights, weight_count, level, &plan));
     check(ws_executor_new(plan, &(ws_executor_options){.threads = atoi(argv[2])}, &executor));
     if (!strcmp(argv[3], "call"))
-        call(plan->entries, executor);
+        call(plan, executor);
     else if (strcmp(argv[3], "run"))
         steps(plan, executor, argv[3]);
     else

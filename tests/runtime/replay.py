@@ -93,8 +93,10 @@ class Replayer(Runner):
             offset += out.nbytes
         return done.stdout
 
-    def outputs(self, plan, weights, inputs, threads):
-        file = io.BytesIO(self.replay(plan, weights, threads, "call", tensors(inputs), []))
+    def outputs(self, plan, weights, inputs, threads, code=None):
+        image, offsets = code or (b"", [])
+        request = blob(image) + blob(numbers(*offsets)) + tensors(inputs)
+        file = io.BytesIO(self.replay(plan, weights, threads, "call", request, []))
         return [read_tensor(file) for _ in range(struct.unpack("<q", file.read(8))[0])]
 
     def run(self, plan, weights, inputs, outputs, threads):

@@ -2,34 +2,43 @@
 
 from typing import Annotated
 
-from typer import Option, Typer
+from typer import BadParameter, Option, Typer
 
 from woodstar.cli import output
-from woodstar.cli.options import DisabledPasses, OpsFiles, RankingModel
+from woodstar.cli.options import RankingModel, RankingOptions, SampleRows, with_option_groups
 from woodstar.progress import note
 
 app = Typer()
 
 
 @app.command("compile")
+@with_option_groups
 def compile_model(
     model: RankingModel,
     *,
     emit_ir: Annotated[bool, Option("--emit-ir", help="Print the IR after the passes, and cache nothing.")] = False,
     explain: Annotated[bool, Option("--explain", help="Print what each pass did, and cache nothing.")] = False,
-    disabled: DisabledPasses = None,
-    ops: OpsFiles = None,
+    compiling: RankingOptions,
+    rows: SampleRows = None,
 ) -> None:
-    """Compile a ranking model into the cache, so that it starts at once."""
-    from woodstar.ranking.program import without_passes
-    from woodstar.ranking.user_ops import read_ops
-    from woodstar.store import resolve_ranking
-
-    defined = read_ops(ops or ())
+    """Compile a ranking model and its generated kernels into the cache, so that it starts at once."""
+    if rows and (compiling.table_type == "auto" or emit_ir or explain):
+        raise BadParameter("it only shows what --table-type does to the scores.", param_hint="'--input'")
     if emit_ir or explain:
         from woodstar.ranking.building import describe
+        from woodstar.ranking.choices import stored_choices
+        from woodstar.store import resolve_ranking
 
-        output.write(describe(resolve_ranking(model).path, defined, disabled or (), ir=emit_ir, explain=explain) + "\n")
+        source = resolve_ranking(model)
+        output.write(
+            describe(source.path, compiling.recipe(), stored_choices(source), ir=emit_ir, explain=explain) + "\n"
+        )
         return
-    without_passes(disabled or ())(model, ops=defined).close()
-    note(f"{model} compiles. With --ops it is not cached." if defined else f"Compiled {model}.")
+    with compiling.load(model) as program:
+        program.wait()
+        uncached = "--ops" if compiling.ops else "--patterns" if compiling.patterns else None
+        note(f"{model} compiles. With {uncached} it is not cached." if uncached else f"Compiled {model}.")
+        if compiling.table_type != "auto":
+            from woodstar.cli.ranking_reports import compare_tables
+
+            compare_tables(model, program, compiling, rows)

@@ -13,6 +13,8 @@ from woodstar.errors import WoodstarError
 if TYPE_CHECKING:
     from woodstar.llm import LLM
     from woodstar.llm.options import GenerationOptions
+    from woodstar.ranking import Program
+    from woodstar.ranking.recipe import Recipe
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
@@ -41,6 +43,9 @@ OpsFiles = Annotated[
 DisabledPasses = Annotated[
     list[str] | None,
     Option("--disable-pass", metavar="NAME", help="Compile without this pass; --explain names them. May be repeated."),
+]
+SampleRows = Annotated[
+    str | None, Option("--input", metavar="FILE", help="Rows for a ranking model, in a format that predict reads.")
 ]
 Threads = Annotated[
     int | None, Option("--threads", "-t", min=1, metavar="N", help="By default, one for each physical core.")
@@ -91,6 +96,38 @@ class ModelOptions:
         except WoodstarError as error:
             raise BadParameter(str(error), param_hint="'--affinity'") from error
         return LLM(model, **keywords)
+
+
+@dataclass(frozen=True)
+class RankingOptions:
+    ops: OpsFiles = None
+    patterns: Annotated[
+        list[str] | None,
+        Option(metavar="FILE", help="A Python file that defines patterns to fuse in a ranking model. May be repeated."),
+    ] = None
+    table_type: Annotated[
+        Literal["auto", "f16", "int8"],
+        Option(
+            case_sensitive=False, help="How to store a ranking model's embedding tables. auto keeps the model's type."
+        ),
+    ] = "auto"
+    disabled: DisabledPasses = None
+
+    def recipe(self) -> "Recipe":
+        from woodstar.ranking.recipe import Recipe, read_patterns
+        from woodstar.ranking.user_ops import read_ops
+
+        return Recipe(
+            read_ops(self.ops or ()), read_patterns(self.patterns or ()), self.table_type, self.disabled or ()
+        )
+
+    def load(self, model: str, threads: int | None = None) -> "Program":
+        from woodstar.ranking.program import without_passes
+
+        recipe = self.recipe()
+        return without_passes(recipe.disabled_passes)(
+            model, threads=threads, ops=recipe.ops, patterns=recipe.patterns, table_type=recipe.table_type
+        )
 
 
 @dataclass(frozen=True)

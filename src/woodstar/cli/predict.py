@@ -3,7 +3,7 @@
 import io
 import math
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import asdict, replace
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -11,11 +11,10 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from typer import Argument, BadParameter, Option, Typer
 
 from woodstar.cli import output
-from woodstar.cli.options import DisabledPasses, ModelOptions, OpsFiles, SamplingOptions, System, with_option_groups
+from woodstar.cli.options import ModelOptions, RankingOptions, SamplingOptions, System, with_option_groups
 from woodstar.errors import WoodstarError
 
 if TYPE_CHECKING:
-    from woodstar.ranking import Program
     from woodstar.ranking.batch.comparing import Report
     from woodstar.ranking.batch.running import Runner
 
@@ -56,8 +55,8 @@ def predict(
     spaces: Annotated[
         Literal["keep", "trim"] | None, Option(help="What to do with spaces around a string in CSV.")
     ] = None,
-    ops: OpsFiles = None,
-    disabled: DisabledPasses = None,
+    compiling: RankingOptions,
+    profile: Annotated[bool, Option("--profile", help="Show where a ranking model's time went.")] = False,
     ray: Annotated[
         str | None, Option(metavar="ADDRESS", help="Compute on a running Ray cluster: auto, or its head's HOST:PORT.")
     ] = None,
@@ -72,6 +71,8 @@ def predict(
         raise BadParameter("it is not a number.", param_hint="'--tolerance'")
     if ray is not None and target is None and expect is None:
         raise BadParameter("it needs -o FILE, since Ray prints its own messages.", param_hint="'--ray'")
+    if ray is not None and profile:
+        raise BadParameter("it can't see into Ray's workers.", param_hint="'--profile'")
     if not all(name and given for name, _, given in (each.partition("=") for each in columns or ())):
         raise BadParameter("write it as INPUT=COLUMN or INPUT=COLUMN,COLUMN.", param_hint="'--columns'")
 
@@ -82,7 +83,9 @@ def predict(
 
     is_language = is_language_model(model)
     if is_language:
-        _refuse("a language", expect=expect, signature=signature, bag=bag, ops=ops, disable_pass=disabled)
+        _refuse("a language", expect=expect, signature=signature, bag=bag, ops=compiling.ops, profile=profile)
+        is_narrowed = compiling.table_type != "auto"
+        _refuse("a language", disable_pass=compiling.disabled, patterns=compiling.patterns, table_type=is_narrowed)
         if raw and system is not None:
             raise BadParameter("a raw prompt has no system message.", param_hint="'--system'")
     else:
@@ -106,9 +109,14 @@ def predict(
     if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.isatty():
         sys.stdout.reconfigure(encoding="utf-8")  # a kept key must survive any locale
     fallback = partial(text_writer, "jsonl" if as_json else "csv", put=output.write)
-    files = [local_path(file) for file in (*(ops or ()), loading.chat_template) if file]
+    files = [
+        local_path(file)
+        for file in (*(compiling.ops or ()), *(compiling.patterns or ()), loading.chat_template)
+        if file
+    ]
     if ray is not None:  # its workers have folders of their own, and a core each unless they are told otherwise
-        model, ops = from_anywhere(model), list(map(from_anywhere, ops or ()))
+        ops, patterns = (list(map(from_anywhere, each or ())) for each in (compiling.ops, compiling.patterns))
+        model, compiling = from_anywhere(model), replace(compiling, ops=ops, patterns=patterns)
         paths = {
             name: from_anywhere(path) for name in ("tokenizer", "chat_template") if (path := getattr(loading, name))
         }
@@ -121,8 +129,14 @@ def predict(
         with _runner(partial(loading.load, model), target, ray, loading.threads) as runner:
             answer_file(runner, job, fallback, files, raw=raw, system=system, options=sampling.keywords())
         return
-    load = partial(_load_program, model, loading.threads, ops or (), disabled or ())
-    with _runner(load, target, ray, loading.threads) as runner, runner.model:
+    from woodstar.cli.ranking_reports import showing_profile
+
+    load = partial(compiling.load, model, loading.threads)
+    with (
+        _runner(load, target, ray, loading.threads) as runner,
+        runner.model,
+        showing_profile(runner.model, wanted=profile),
+    ):
         report = score(runner, job, fallback, files)
     if report is not None:
         (_write_json if as_json else _print)(report)
@@ -135,13 +149,6 @@ def predict(
 def _refuse(kind: str, **given: object) -> None:
     for name in filter(given.get, given):
         raise BadParameter(f"it does not apply to {kind} model.", param_hint=f"'--{name.replace('_', '-')}'")
-
-
-def _load_program(model: str, threads: int | None, ops: Sequence[str], disabled: Sequence[str]) -> "Program":
-    from woodstar.ranking.program import without_passes
-    from woodstar.ranking.user_ops import read_ops
-
-    return without_passes(disabled)(model, threads=threads, ops=read_ops(ops))
 
 
 def _runner(load: Callable[[], Any], target: str | None, ray: str | None, threads: int | None) -> "Runner[Any]":

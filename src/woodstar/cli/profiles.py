@@ -1,6 +1,6 @@
 """What `run --profile` prints."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict
 from typing import TYPE_CHECKING
@@ -11,6 +11,7 @@ from woodstar.progress import note
 if TYPE_CHECKING:
     from woodstar.llm import LLM
     from woodstar.llm.profiling import Limits, Phase
+    from woodstar.runtime.profiles import StageCost
 
 
 class Report:
@@ -43,25 +44,28 @@ class Report:
     def show(self) -> None:
         if self._limits is None:
             return
+        from woodstar.runtime.profiles import StageCost
+
         for name, phase in self._phases.items():
-            head = [f"{name.capitalize()}, {output.counted(phase.tokens, 'token')}", "calls", "ms", "share"]
-            note(
-                "\n" + output.format_table([[*head, "waiting", "GB/s", "GOP/s"], *_rows(phase)], right=range(1, 7))[:-1]
-            )
+            outside = "Python and sampling", StageCost(seconds=phase.outside_seconds)
+            note(cost_table(f"{name.capitalize()}, {output.counted(phase.tokens, 'token')}", phase.stages, outside))
         read, int8, f32 = (limit / 1e9 for limit in asdict(self._limits).values())
         note(f"\nThis machine's limits: {read:.1f} GB/s, {int8:,.0f} GOP/s in int8, {f32:,.0f} GOP/s in f32.")
 
 
-def _rows(phase: "Phase") -> Iterator[list[str]]:
-    from woodstar.llm.profiling import StageCost
+def cost_table(title: str, costs: Mapping[str, "StageCost"], *others: tuple[str, "StageCost"]) -> str:
+    """The costliest first, then the others, and then all together."""
+    from woodstar.runtime.profiles import StageCost
 
-    stages = sorted(phase.stages.items(), key=lambda item: -item[1].seconds)
-    stages.append(("Python and sampling", StageCost(seconds=phase.outside_seconds)))
+    stages = [*sorted(costs.items(), key=lambda item: -item[1].seconds), *others]
     total = StageCost(*map(sum, zip(*(asdict(cost).values() for _, cost in stages), strict=True)))
+    rows = [[title, "calls", "ms", "share", "waiting", "GB/s", "GOP/s"]]
     for label, cost in (*stages, ("all", total)):
         rates = (
             f"{amount / cost.seconds / 1e9:.1f}" if amount else "" for amount in (cost.bytes_read, cost.operations)
         )
         waiting = f"{cost.waiting_seconds / cost.seconds:.0%}" if cost.waiting_seconds else ""
         calls = f"{cost.calls:,}" if cost.calls else ""
-        yield [label, calls, f"{cost.seconds * 1e3:,.1f}", f"{cost.seconds / total.seconds:.1%}", waiting, *rates]
+        share = cost.seconds / (total.seconds or 1)
+        rows.append([label, calls, f"{cost.seconds * 1e3:,.1f}", f"{share:.1%}", waiting, *rates])
+    return "\n" + output.format_table(rows, right=range(1, 7))[:-1]

@@ -6,6 +6,8 @@ from woodstar.cli import output
 from woodstar.formats.signature import TensorSpec
 from woodstar.ranking.batch.bags import find_bags, inputs_of
 from woodstar.ranking.loading import load
+from woodstar.ranking.mapping import MappedFiles
+from woodstar.ranking.recipe import Recipe
 from woodstar.ranking.user_ops import read_ops
 from woodstar.store import resolve_ranking
 from woodstar.store.ranking_names import ranking_format
@@ -14,7 +16,7 @@ from woodstar.store.sizes import show_size
 
 def show_signatures(model: str, ops: Sequence[str], as_json: bool) -> None:
     source = resolve_ranking(model)
-    prepared = load(source, read_ops(ops))
+    prepared = load(source, Recipe(read_ops(ops)), {}, MappedFiles())
     size, kind = sum(weight.nbytes for weight in prepared.weights), ranking_format(source.path)
     if as_json:
         signatures = {

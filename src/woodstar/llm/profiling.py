@@ -9,6 +9,7 @@ from typing import cast
 from woodstar.llm.api import LLM
 from woodstar.llm.requests import Logits
 from woodstar.runtime import _native
+from woodstar.runtime.profiles import StageCost, add_calls
 from woodstar.store.space import available_memory
 
 LIMIT_TEST_BYTES = 1 << 30  # several times the largest caches
@@ -21,17 +22,6 @@ class Limits:
     bytes_read: float
     int8_operations: float
     f32_operations: float
-
-
-@dataclass
-class StageCost:
-    """Summed over the like calls of all layers. `waiting_seconds` is how long a thread, on average, had no work."""
-
-    calls: int = 0
-    seconds: float = 0
-    waiting_seconds: float = 0
-    bytes_read: float = 0
-    operations: float = 0
 
 
 @dataclass
@@ -83,11 +73,4 @@ class _Recorder:
         if self._phase is None:
             return
         self._phase.outside_seconds += perf_counter() - self._began
-        for label, calls, seconds, waited, bytes_read, operations in self.context.stop_profile():
-            stage = self._phase.stages.setdefault(label, StageCost())
-            stage.calls += calls
-            stage.seconds += seconds
-            stage.waiting_seconds += waited
-            stage.bytes_read += bytes_read
-            stage.operations += operations
-            self._phase.outside_seconds -= seconds
+        self._phase.outside_seconds -= add_calls(self._phase.stages, self.context.stop_profile())

@@ -1,33 +1,46 @@
 """The cold start: from a model's own files to a plan with its weights. Only a miss in the cache imports it."""
 
-from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 
-from woodstar.compiler import compile_entries
+from woodstar.compiler.entries import Compiled, compile_entries
 from woodstar.compiler.explanation import Explanation
 from woodstar.compiler.frontends.imported import Imported
 from woodstar.ranking.extra import needing_extra
 from woodstar.ranking.prepared import Prepared
+from woodstar.ranking.recipe import Recipe
 from woodstar.ranking.user_ops import Ops
 from woodstar.runtime.plan_file import encode_plan
+from woodstar.runtime.selection import Choices
 from woodstar.store.fingerprints import file_identity
 from woodstar.store.ranking_names import ranking_format
 
 
-def build(path: Path, ops: Ops, disabled_passes: Collection[str]) -> Prepared:
-    imported = _import_model(path, ops)
+def build(path: Path, recipe: Recipe, tuned: Choices) -> Prepared:
+    imported = _import_model(path, recipe.ops)
     files = {file: file_identity(file) for file in imported.files}
-    compiled = compile_entries(imported.entries, disabled_passes=disabled_passes)
+    compiled = _compile(imported, recipe, tuned)
+    plan, weights = compiled.plan, compiled.bind(imported.weights)
     signatures = {name: replace(one, merging=compiled.merging.get(name)) for name, one in imported.signatures.items()}
-    return Prepared(encode_plan(compiled.plan), signatures, compiled.bind(imported.weights), files)
+    return Prepared(encode_plan(plan), signatures, weights, files, plan.sources, list(compiled.products))
 
 
-def describe(path: Path, ops: Ops, disabled_passes: Collection[str], *, ir: bool, explain: bool) -> str:
+def describe(path: Path, recipe: Recipe, tuned: Choices, *, ir: bool, explain: bool) -> str:
     """The IR after the passes, or what they did, or both."""
-    entries, explanation = _import_model(path, ops).entries, Explanation()
-    compiled = compile_entries(entries, disabled_passes=disabled_passes, explanation=explanation)
-    return "\n\n".join(([compiled.ir()] if ir else []) + [explanation.text(entries, compiled.plan)] * explain)
+    explanation = Explanation()
+    compiled = _compile(_import_model(path, recipe.ops), recipe, tuned, explanation)
+    return "\n\n".join(([compiled.ir()] if ir else []) + [explanation.text(compiled.entries, compiled.plan)] * explain)
+
+
+def _compile(imported: Imported, recipe: Recipe, tuned: Choices, explanation: Explanation | None = None) -> Compiled:
+    return compile_entries(
+        imported.entries,
+        disabled_passes=recipe.disabled_passes,
+        patterns=recipe.patterns,
+        table_type=recipe.table_type,
+        tuned=tuned,
+        explanation=explanation,
+    )
 
 
 def _import_model(path: Path, ops: Ops) -> Imported:

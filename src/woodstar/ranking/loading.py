@@ -1,29 +1,32 @@
 """From a ranking model's files to what runs it: out of the cache, or made and left there."""
 
 import logging
-from collections.abc import Collection
 from pathlib import Path
 
 from woodstar.errors import WoodstarError
-from woodstar.formats.extent import map_whole
 from woodstar.progress import note
+from woodstar.ranking.mapping import MappedFiles, map_early
 from woodstar.ranking.prepared import Outdated, Prepared, write_pieces
-from woodstar.ranking.user_ops import Ops
+from woodstar.ranking.recipe import Recipe
+from woodstar.runtime.selection import Choices
 from woodstar.store import Source, cache
 
 logger = logging.getLogger("woodstar")
 
 
-def load(source: Source, ops: Ops, disabled_passes: Collection[str] = ()) -> Prepared:
-    """A model with a user's ops is never cached: nothing can tell whether their code, or code it calls, has changed."""
+def load(source: Source, recipe: Recipe, tuned: Choices, files: MappedFiles) -> Prepared:
+    """A model with a user's ops or patterns is never cached."""
     folder = source.path if source.path.is_dir() else source.path.parent
-    entry = None if ops else cache.Entry("program", source, {"disabled_passes": sorted(disabled_passes)})
+    options = {"disabled_passes": sorted(recipe.disabled_passes), "table_type": recipe.table_type, "tuned": tuned}
+    entry = None if recipe.has_users_code else cache.Entry("program", source, options)
     if entry and (prepared := _open(entry, folder)):
         return prepared
+    if recipe.table_type == "auto":
+        files.expect(source.files)
 
     from woodstar.ranking.building import build
 
-    prepared = build(source.path, ops, disabled_passes)
+    prepared = build(source.path, recipe, tuned)
     if entry is None:
         return prepared
     pieces = prepared.pieces(folder)
@@ -41,7 +44,7 @@ def _open(entry: cache.Entry, folder: Path) -> Prepared | None:
     if path is None:
         return None
     try:
-        return Prepared.read(map_whole(path), folder)
+        return Prepared.read(map_early(path), folder)
     except WoodstarError as error:  # another process may have just evicted it
         logger.info("%s", error)
     except Outdated:

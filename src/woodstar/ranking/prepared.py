@@ -8,14 +8,15 @@ import json
 import os
 import struct
 import zlib
+from collections.abc import Callable
 from dataclasses import asdict, dataclass
-from functools import cache
 from pathlib import Path
 from typing import Any, BinaryIO, Self
 
 from woodstar.formats.blocks import Bytes
-from woodstar.formats.extent import Extent, map_whole
+from woodstar.formats.extent import Extent
 from woodstar.formats.signature import Bag, Signature, TensorSpec
+from woodstar.runtime.selection import ProductShape
 from woodstar.store.fingerprints import file_identity
 
 ALIGNMENT = 64
@@ -28,15 +29,19 @@ class Outdated(Exception):
 
 @dataclass(frozen=True)
 class Prepared:
-    """`weights` are in the plan's order. `files` has the identity of each file that the model refers to."""
+    """`weights` are in the plan's order. `files` has the identity of each file that the model refers to.
+
+    `sources` are the plan's, for generated kernels, and `products` the shapes that there are kernels to choose for.
+    """
 
     plan: bytes
     signatures: dict[str, Signature]
     weights: list[Extent | Bytes]
     files: dict[Path, list[int]]
+    sources: list[str]
+    products: list[ProductShape]
 
-    def mapped_weights(self) -> list[Bytes]:
-        mapped = cache(map_whole)
+    def mapped_weights(self, mapped: Callable[[Path], Bytes]) -> list[Bytes]:
         return [each.bytes_in(mapped(each.path)) if isinstance(each, Extent) else each for each in self.weights]
 
     def pieces(self, folder: Path) -> list[bytes | Bytes]:
@@ -54,6 +59,8 @@ class Prepared:
         fields = {
             "signatures": [asdict(signature) for signature in self.signatures.values()],
             "weights": places,
+            "sources": self.sources,
+            "products": self.products,
             "files": {os.path.relpath(path, folder): identity for path, identity in self.files.items()},
         }
         body = json.dumps(fields, default=_encode_value).encode() + b"\n" + self.plan
@@ -77,7 +84,9 @@ class Prepared:
             arrays[offset : offset + size] if name is None else Extent(folder / name, offset, "uint8", (size,))
             for name, offset, size in fields["weights"]
         ]
-        return cls(plan, {each["name"]: _signature(**each) for each in fields["signatures"]}, weights, files)
+        signatures = {each["name"]: _signature(**each) for each in fields["signatures"]}
+        products = [ProductShape(*each) for each in fields["products"]]
+        return cls(plan, signatures, weights, files, fields["sources"], products)
 
 
 def write_pieces(file: BinaryIO, pieces: list[bytes | Bytes]) -> None:

@@ -1,39 +1,62 @@
 """`Program`, the public face of a ranking model."""
 
 import os
+import weakref
 from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import count
 from types import MappingProxyType
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from woodstar.errors import WoodstarError
 from woodstar.formats.signature import DEFAULT_SIGNATURE, Signature
+from woodstar.ranking.choices import stored_choices
+from woodstar.ranking.generation import Generation
 from woodstar.ranking.loading import load
+from woodstar.ranking.mapping import MappedFiles
+from woodstar.ranking.recipe import Recipe, check_patterns
 from woodstar.ranking.requests import Intake, unknown
 from woodstar.ranking.user_ops import Ops, check_ops
 from woodstar.runtime import _native, topology
+from woodstar.runtime.blas import find_sgemm
 from woodstar.store import resolve_ranking
+
+if TYPE_CHECKING:
+    from woodstar.compiler.patterns import Pattern
+
+# A program that answers fewer is not worth a compiler's time.
+REQUESTS_BEFORE_GENERATING = 32
 
 
 class _Contexts:
     """A context serves one run at a time, so there are as many as have ever run at once. No lock can be left held."""
 
-    def __init__(self, program: _native.Program, threads: int) -> None:
-        self._program, self._threads = program, threads
+    def __init__(self, program: _native.Program, threads: int, generation: Generation) -> None:
+        self._program, self.threads, self.generation = program, threads, generation
         self._idle: deque[_native.Context] = deque()
+        self._requests = count(1)
+        weakref.finalize(self, generation.stop)
+
+    def take(self) -> _native.Context:
+        try:
+            return self._idle.pop()
+        except IndexError:
+            return _native.Context(self._program, self.threads)
+
+    def give_back(self, context: _native.Context) -> None:
+        self._idle.append(context)
 
     def call(self, entry: str, inputs: list[NDArray[Any]]) -> list[NDArray[Any]]:
-        try:
-            context = self._idle.pop()
-        except IndexError:
-            context = _native.Context(self._program, self._threads)
+        if next(self._requests) == REQUESTS_BEFORE_GENERATING:
+            self.generation.start()
+        context = self.take()
         try:
             return context.call(entry, inputs)
         finally:
-            self._idle.append(context)
+            self.give_back(context)
 
 
 class Program:
@@ -45,7 +68,15 @@ class Program:
     # See `without_passes`.
     _disabled_passes: Sequence[str] = ()
 
-    def __init__(self, model: str | os.PathLike[str], *, threads: int | None = None, ops: Ops | tuple[()] = ()) -> None:
+    def __init__(
+        self,
+        model: str | os.PathLike[str],
+        *,
+        threads: int | None = None,
+        ops: Ops | tuple[()] = (),
+        patterns: Iterable["Pattern"] = (),
+        table_type: str = "auto",
+    ) -> None:
         if not isinstance(model, str | os.PathLike):
             raise WoodstarError(f"model must be a path, not {model!r:.80}.")
         if threads is None:
@@ -59,12 +90,19 @@ class Program:
                 f"threads must be a whole number from 1 to {topology.MAX_THREADS}, not {threads!r:.80}."
             )
         source = resolve_ranking(model)
-        prepared = load(source, check_ops(ops), self._disabled_passes)
+        recipe = Recipe(check_ops(ops), check_patterns(patterns), table_type, self._disabled_passes)
+        tuned, files = stored_choices(source), MappedFiles()
+        prepared = load(source, recipe, tuned, files)
         self._name, self._signatures = source.name, prepared.signatures
         self._files = [*source.files, *prepared.files]
         self._intakes = {name: Intake(signature) for name, signature in self._signatures.items()}
+        weights = prepared.mapped_weights(files.get)
+        self._weight_bytes, self._products = sum(weight.size for weight in weights), prepared.products
+        program = _native.Program(prepared.plan, weights)
+        if any("blas" in methods for methods in tuned.values()):
+            program.use_blas(find_sgemm())
         self._contexts: _Contexts | None = _Contexts(
-            _native.Program(prepared.plan, prepared.mapped_weights()), int(threads)
+            program, int(threads), Generation(program, prepared.sources, source)
         )
 
     @property
@@ -87,8 +125,8 @@ class Program:
         return results if wanted is None else {name: results[name] for name in wanted}
 
     def wait(self) -> None:
-        """Return when no compilation is left to do. All of it is done by the time a Program exists."""
-        self._open_contexts()
+        """Return when the generated kernels are in use. They change no result, only the speed."""
+        self._open_contexts().generation.finish()
 
     def close(self) -> None:
         """Let go of the weights and the working memory, once the runs that have begun are over."""

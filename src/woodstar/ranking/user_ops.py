@@ -26,13 +26,17 @@ def read_ops(files: Iterable[str]) -> Ops:
     """Runs each file, and takes its `OPS`."""
     ops: dict[str, Callable[..., Any]] = {}
     for file in files:
-        if not Path(file).is_file():
-            raise WoodstarError(f"{file} is not a file. --ops takes a Python file that defines OPS.")
-        try:
-            defined = runpy.run_path(file)
-        except Exception as error:
-            lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == file]
-            place = f"{file}, line {lines[-1]}," if lines else file
-            raise WoodstarError(f"{place} raised {type(error).__name__}: {error}") from error
-        ops |= check_ops(defined.get("OPS"), f"OPS in {file}")
+        ops |= check_ops(run_file(file, "OPS"), f"OPS in {file}")
     return ops
+
+
+def run_file(file: str, name: str) -> Any:
+    """What it defines under that name, which is also its option's."""
+    if not Path(file).is_file():
+        raise WoodstarError(f"{file} is not a file. --{name.lower()} takes a Python file that defines {name}.")
+    try:
+        return runpy.run_path(file).get(name)
+    except Exception as error:
+        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == file]
+        place = f"{file}, line {lines[-1]}," if lines else file
+        raise WoodstarError(f"{place} raised {type(error).__name__}: {error}") from error

@@ -27,7 +27,7 @@ i32 [t, k], the matrices are [experts, c, n], and x has t or t * k rows.
 """
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any, Literal, TypeAlias
@@ -90,7 +90,8 @@ class Call:
     """No output shares a buffer with an input. `label` is for profiles; like calls of all layers share it.
 
     The kernel gives values to the symbols in `binds`, and the outputs' shapes may use them. `advice` is a sentence that
-    follows the message of its failure.
+    follows the message of its failure. `source` is the LLVM IR of a function that the kernel uses once it is compiled.
+    A call that `stands_for` some of the next ones runs in their place from then on, and until then not at all.
     """
 
     kernel: str
@@ -100,12 +101,25 @@ class Call:
     label: str = ""
     binds: tuple[str, ...] = ()
     advice: str | None = None
+    source: str = ""
+    stands_for: int = 0
 
 
 # A task is a run of calls. The tasks of a stage run at once, each on one thread, and share no slot that any of them
 # writes. In a stage of one task, each call may spread over the pool.
 Task: TypeAlias = tuple[Call, ...]
-Stage: TypeAlias = "tuple[Task, ...] | Repeat"
+Stage: TypeAlias = "tuple[Task, ...] | Clusters | Repeat"
+
+
+@dataclass(frozen=True)
+class Clusters:
+    """Tasks that run at once or in turn, whichever their costs favour at a run's sizes.
+
+    Each has two costs, in picoseconds: its whole time on one thread, and the part of that which the pool could share.
+    """
+
+    tasks: tuple[Task, ...]
+    costs: tuple[tuple[Size, Size], ...]
 
 
 @dataclass(frozen=True)
@@ -181,6 +195,19 @@ class Plan:
     constants: tuple[bytes, ...] = ()
     caches: tuple[Cache, ...] = ()
     text: bytes = b""
+
+    @property
+    def sources(self) -> list[str]:
+        """Those of its calls, each once."""
+        return list(dict.fromkeys(x.source for entry in self.entries for x in calls_in(entry.stages) if x.source))
+
+
+def calls_in(stages: Iterable[Stage]) -> Iterator[Call]:
+    for stage in stages:
+        if isinstance(stage, Repeat):
+            yield from calls_in(stage.stages)
+        else:
+            yield from (call for task in (stage.tasks if isinstance(stage, Clusters) else stage) for call in task)
 
 
 class Opcode(IntEnum):

@@ -2,7 +2,7 @@
 
 Everything is a little-endian 64-bit word, and a list is its length and then its items.
 
-    plan      = "WSPLAN\\0\\0", version, [blob], text, [weight], [cache], slots, [entry]
+    plan      = "WSPLAN\\0\\0", version, [blob], text, [weight], [cache], slots, functions, [entry]
     blob      = length, bytes padded to a word            the constants, the text, then every name
     weight    = name, type, packed, [number]
     cache     = heads, key width, value width, window
@@ -12,7 +12,9 @@ Everything is a little-endian 64-bit word, and a list is its length and then its
     port      = name, view
     view      = type, [index of a size]
     stage     = 0, [[call]] | 1, trips, counter, proceed, range, [stage]      tasks of calls, or a repeat
-    call      = kernel, label, advice, operands, outputs, each operand, [parameter], range, [symbol], range
+              | 2, [[call]], two sizes for each task, range                   or tasks with their costs
+    call      = kernel, label, advice, function, stands for, operands, outputs, each operand, [parameter], range,
+                [symbol], range
     operand   = space, index, view                        or the space ABSENT alone
     parameter = 0, index of a size | 1, float64
 
@@ -24,10 +26,24 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TypeVar
 
-from woodstar.runtime.plan import Call, Entry, Operand, Plan, Port, Repeat, Size, Space, Stage, Task, Weight
+from woodstar.runtime.plan import (
+    Call,
+    Clusters,
+    Entry,
+    Operand,
+    Plan,
+    Port,
+    Repeat,
+    Size,
+    Space,
+    Stage,
+    Task,
+    Weight,
+    calls_in,
+)
 
 MAGIC = b"WSPLAN\0\0"
-VERSION = 2
+VERSION = 3
 
 _ABSENT = len(Space)
 _NUMBER, _SYMBOL = 0, 1
@@ -54,7 +70,7 @@ def _bound(stages: Iterable[Stage]) -> Iterator[str]:
         if isinstance(stage, Repeat):
             yield from (stage.counter, *_bound(stage.stages))
         else:
-            yield from (name for task in stage for call in task for name in call.binds)
+            yield from (name for call in calls_in([stage]) for name in call.binds)
 
 
 class _Sizes:
@@ -106,6 +122,7 @@ class _Encoder:
         self.plan = plan
         self.names: dict[str, int] = {}
         self.slots = 0
+        self.functions = {source: number for number, source in enumerate(["", *plan.sources])}
         self.sizes = _Sizes()  # of the current entry
 
     def encode(self) -> bytes:
@@ -114,7 +131,7 @@ class _Encoder:
         entries = _listed(self.plan.entries, self.entry)
         blobs = [*self.plan.constants, self.plan.text, *(name.encode() for name in self.names)]
         padded = (_pack([len(blob)]) + blob + bytes(-len(blob) % 8) for blob in blobs)
-        words = [len(self.plan.constants), *weights, *caches, self.slots, *entries]
+        words = [len(self.plan.constants), *weights, *caches, self.slots, len(self.functions) - 1, *entries]
         return b"".join([MAGIC, _pack([VERSION, len(blobs)]), *padded, _pack(words)])
 
     def name(self, text: str) -> int:
@@ -138,6 +155,10 @@ class _Encoder:
         return [self.name(port.name), *self.view(port)]
 
     def stage(self, stage: Stage) -> Words:
+        if isinstance(stage, Clusters):
+            tasks = _listed(stage.tasks, self.task_beside_others)
+            with self.sizes.apart():  # one thread has no use for them
+                return [2, *tasks, *(self.sizes.index(x) for costs in stage.costs for x in costs), *self.sizes.range()]
         if not isinstance(stage, Repeat):
             return [0, *_listed(stage, self.task if len(stage) == 1 else self.task_beside_others)]
         head = [1, *map(self.sizes.index, (stage.trips, stage.counter, stage.proceed)), *self.sizes.range()]
@@ -153,6 +174,7 @@ class _Encoder:
 
     def call(self, call: Call) -> Words:
         words = [self.name(call.kernel), self.name(call.label or call.kernel), self.name(call.advice or "")]
+        words += self.functions[call.source], call.stands_for
         words += len(call.inputs) + len(call.outputs), len(call.outputs)
         words += _listed(call.inputs, self.operand)[1:]
         parameters = _listed(call.parameters, self.parameter)

@@ -4,7 +4,8 @@ import operator
 import os
 import re
 from collections.abc import Collection, Iterable
-from itertools import groupby
+from contextlib import suppress
+from itertools import groupby, takewhile
 from pathlib import Path
 
 from woodstar.errors import WoodstarError
@@ -29,6 +30,15 @@ def default_threads(cpus: Collection[int] | None = None, *, root: Path = ROOT) -
     if quota is not None and quota < cores:
         return max(1, int(quota)), f"the container's quota is {quota:g} CPUs"
     return cores, f"one for each physical core of CPUs {show_cpus(cpus)}"
+
+
+def cpu_name(*, root: Path = ROOT) -> str:
+    """Enough to tell one design of core from another, on x86 and on Arm."""
+    wanted = ("model name", "cpu family", "model", "CPU implementer", "CPU part")
+    with suppress(OSError), (root / "proc/cpuinfo").open() as file:
+        fields = (line.partition(":") for line in takewhile(str.strip, file))  # of the first CPU; the rest are slow
+        return " ".join(value.strip() for key, _, value in fields if key.strip() in wanted)
+    return ""
 
 
 def parse_affinity(affinity: str | Iterable[int]) -> tuple[int, ...]:

@@ -19,6 +19,8 @@ from woodstar.errors import WoodstarError
 # the first column of a matrix; or it has where each row's items start, which are cut as Python cuts a list.
 COPIED, EACH, BY_ROW, BY_OFFSET = range(4)
 POOLINGS = ("sum", "mean", "sqrtn")
+# A row of an i8 table starts with two f32, a scale and an offset. Its values are each code times one, plus the other.
+INT8_HEAD = 8
 
 
 class Form(NamedTuple):
@@ -60,10 +62,11 @@ class Bag:
 
     @property
     def width(self) -> Size:
-        return shape_of(self.tables[0])[1]
+        return shape_of(self.tables[0])[1] - INT8_HEAD * (element_of(self.tables[0]) == "i8")
 
     def verify(self, count: Size) -> None:
-        require(len({float_shape(table, 2)[1] for table in self.tables}) == 1, "a bag's tables have one width")
+        kinds = {(element_of(table), ranked_shape(table, 2)[1]) for table in self.tables}
+        require(len(kinds) == 1 and kinds.pop()[0] in ("f32", "i8"), "a bag's tables have one element and width")
         require(0 <= self.form.grouping <= BY_OFFSET and 0 <= self.form.pooling < len(POOLINGS), "its form is known")
         if self.ids is None:
             require(len(self.operands) == 1 and shape_of(self.tables[0])[0] == count, "it copies a whole table")
@@ -75,7 +78,7 @@ class Bag:
         require(self.mask is None or element_of(self.mask) == "bool", "its mask is bools")
 
     def evaluate(self, values: Mapping[SSAValue | None, Array], count: int) -> Array:
-        form, tables = self.form, [values[table] for table in self.tables]
+        form, tables = self.form, [_decoded(values[table]) for table in self.tables]
         if self.ids is None:
             return tables[0]
         ids = values[self.ids] if values[self.ids].ndim == 1 else values[self.ids][:, form.column]
@@ -120,6 +123,13 @@ class Bag:
             own = ids % len(tables) == shard
             vectors[own] = table[check_indices(ids[own] // len(tables), len(table))]
         return vectors
+
+
+def _decoded(table: Array) -> Array:
+    if table.dtype != np.int8:
+        return table
+    head = table[:, :INT8_HEAD].copy().view(np.float32)
+    return np.asarray(table[:, INT8_HEAD:] * head[:, :1] + head[:, 1:])
 
 
 def _picked(x: Array, items: Array) -> Array:

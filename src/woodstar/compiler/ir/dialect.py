@@ -6,6 +6,7 @@ from xdsl.ir import Dialect
 from xdsl.parser import Parser
 
 from woodstar.compiler.ir import (
+    attend,
     bags,
     checks,
     composites,
@@ -43,7 +44,7 @@ WS = Dialect(
         *(strings.SplitStrings, strings.JoinStrings, numerals.FormatNumbers, numerals.ParseNumbers),
         *(features.FindFeatures, features.SparseFeature, features.DenseFeature, features.Cross),
         *(control.If, control.Loop),
-        *(dots.Dot, dots.GroupedDot, dots.FusedDot, dots.MatMul, linear.Linear),
+        *(dots.Dot, dots.GroupedDot, dots.FusedDot, dots.MatMul, linear.Linear, attend.Attend),
         *(composites.RmsNorm, composites.Softmax, composites.WeightedSum, composites.Rope, composites.Attention),
     ],
     [

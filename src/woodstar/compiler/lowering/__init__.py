@@ -1,4 +1,4 @@
-"""Turns IR into a plan: a call for each op that computes, in the IR's order, and a stage for each call."""
+"""Turns IR into a plan: a call for each op that computes."""
 
 from collections.abc import Iterable, Sequence
 
@@ -12,22 +12,23 @@ from woodstar.compiler.lowering.blocks import Blocks, as_stages, copy
 from woodstar.compiler.lowering.buffers import Buffers, Tables, plan_shape
 from woodstar.compiler.lowering.calls import lower_step_op
 from woodstar.compiler.lowering.dispatch import lower_op
+from woodstar.compiler.lowering.strategy import Strategy
 from woodstar.runtime import plan
 
 
 def lower(module: ModuleOp) -> plan.Plan:
     """For a language model."""
-    return lower_entries(entries(module), are_steps=True)
+    return lower_entries(entries(module), Strategy(), are_steps=True)
 
 
-def lower_entries(given: Iterable[Entry], *, are_steps: bool = False) -> plan.Plan:
+def lower_entries(given: Iterable[Entry], strategy: Strategy, *, are_steps: bool = False) -> plan.Plan:
     tables = Tables()
-    lowered = tuple(_lower_entry(entry, tables, are_steps) for entry in given)
+    lowered = tuple(_lower_entry(entry, tables, strategy, are_steps) for entry in given)
     return plan.Plan(lowered, tuple(tables.weights), tuple(tables.constants), tuple(tables.caches), bytes(tables.text))
 
 
-def _lower_entry(entry: Entry, tables: Tables, is_step: bool) -> plan.Entry:
-    buffers = Buffers(entry, tables)
+def _lower_entry(entry: Entry, tables: Tables, strategy: Strategy, is_step: bool) -> plan.Entry:
+    buffers = Buffers(entry, tables, strategy)
     blocks = (
         Blocks(buffers, lower_step_op, lambda _: "") if is_step else Blocks(buffers, lower_op, buffers.blame.advice)
     )

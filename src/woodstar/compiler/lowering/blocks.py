@@ -5,22 +5,26 @@ from dataclasses import replace
 
 from xdsl.ir import Block, SSAValue
 
+from woodstar.compiler.codegen.regions import Region
+from woodstar.compiler.costs import TYPICAL_SIZE, cost, is_divisible
 from woodstar.compiler.ir.control import If, Loop
-from woodstar.compiler.ir.core import Constant, Reshape, Weight, block_ops, yielded
+from woodstar.compiler.ir.core import Reshape, yielded
 from woodstar.compiler.ir.op import Op
-from woodstar.compiler.ir.sizes import symbol_name
+from woodstar.compiler.ir.sizes import substitute, symbol_name
 from woodstar.compiler.ir.types import shape_of
 from woodstar.compiler.lowering.buffers import Buffers, plan_size
+from woodstar.compiler.lowering.clusters import Cluster, ops_of
 from woodstar.compiler.lowering.dispatch import Lowered
 from woodstar.compiler.lowering.general import rows_of
+from woodstar.compiler.lowering.regions import region_call
 from woodstar.errors import WoodstarError
-from woodstar.runtime.plan import MAX_CALL_PARAMETERS, MAX_NESTING, Call, Operand, Repeat, Size, Stage
+from woodstar.runtime.plan import MAX_CALL_PARAMETERS, MAX_NESTING, Call, Clusters, Operand, Repeat, Size, Stage, Task
 
-Steps = Iterator[Call | Repeat]
+Steps = Iterator["Call | Stage"]
 
 
 def as_stages(steps: Steps) -> tuple[Stage, ...]:
-    return tuple(step if isinstance(step, Repeat) else ((step,),) for step in steps)
+    return tuple(((step,),) if isinstance(step, Call) else step for step in steps)
 
 
 def _same_buffer(a: Operand, b: Operand) -> bool:
@@ -40,16 +44,42 @@ class Blocks:
 
     def steps(self, block: Block) -> Steps:
         """All but the yield."""
-        for op in block_ops(block):
-            if isinstance(op, If):
-                yield from self._branches(op)
-            elif isinstance(op, Loop):
-                yield from self._loop(op)
-            elif not isinstance(op, Weight | Constant | Reshape):
-                lowered, advice = self._lower_op(op, self._buffers), self._advice(op)
-                for call in [lowered] if isinstance(lowered, Call) else lowered:
-                    yield replace(call, advice=advice) if advice and call.advice is None else call
-            self._buffers.finish(op)
+        for clusters in self._buffers.strategy.stages(block):
+            if len(clusters) > 1:
+                yield self._side_by_side(clusters)
+            elif isinstance(op := clusters[0][0], If | Loop):
+                yield from self._branches(op) if isinstance(op, If) else self._loop(op)
+                self._buffers.finish(op)
+            else:
+                yield (self._task(clusters[0]),)
+
+    def _side_by_side(self, clusters: Sequence[Cluster]) -> Clusters:
+        tasks, costs = [], []
+        for cluster in clusters:
+            with self._buffers.slots.task_beside_others():
+                tasks.append(self._task(cluster))
+            ops = [op for unit in cluster for op in ops_of(unit)]
+            # What its data will decide is not known when the choice is made.
+            unknown = {name: TYPICAL_SIZE for op in ops for name in op.binds}
+            whole, divisible = (sum(map(cost, some)) for some in (ops, filter(is_divisible, ops)))
+            costs.append((plan_size(substitute(whole, unknown)), plan_size(substitute(divisible, unknown))))
+        self._buffers.slots.end_stage()
+        return Clusters(tuple(tasks), tuple(costs))
+
+    def _task(self, cluster: Cluster) -> Task:
+        task: list[Call] = []
+        for unit in cluster:
+            # It is made first, so that its result shares a slot with none of its inputs.
+            shortcut = region_call(unit, self._buffers) if isinstance(unit, Region) else None
+            calls = [call for op in ops_of(unit) if not isinstance(op, Reshape) for call in self._calls(op)]
+            task += [replace(shortcut, stands_for=len(calls)), *calls] if shortcut else calls
+        return tuple(task)
+
+    def _calls(self, op: Op) -> list[Call]:
+        lowered, advice = self._lower_op(op, self._buffers), self._advice(op)
+        self._buffers.finish(op)
+        calls = [lowered] if isinstance(lowered, Call) else lowered
+        return [replace(call, advice=advice) if advice and call.advice is None else call for call in calls]
 
     def _region(self, block: Block, ending: Callable[[], Steps]) -> tuple[Stage, ...]:
         if self._depth == MAX_NESTING:

@@ -1,18 +1,22 @@
 """Where each value's bytes live: in an input or output, a weight, a constant, or a slot that is reused."""
 
 from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import lru_cache, reduce
 from typing import Any, TypeVar
 
 import numpy as np
 from xdsl.ir import Block, Operation, SSAValue
 
+from woodstar.compiler.costs import typical
 from woodstar.compiler.ir.core import Constant, Entry, Reshape, Scope, Weight, viewed
 from woodstar.compiler.ir.op import producer
 from woodstar.compiler.ir.sizes import Applied, Shape, Size, product, resolve
 from woodstar.compiler.ir.types import ELEMENTS, Array, CacheType, shape_of, tensor_type
 from woodstar.compiler.lowering.blame import Blame
 from woodstar.compiler.lowering.limits import LoweringError
+from woodstar.compiler.lowering.strategy import Strategy
 from woodstar.runtime import plan
 from woodstar.runtime.plan import Operand, Space
 
@@ -73,18 +77,19 @@ class Slots:
     Otherwise small values would occupy the large slots, and the large values would in time enlarge all the rest.
     """
 
-    # Sizes are compared with every symbol at a typical value.
-    _TYPICAL = 64
-
     def __init__(self) -> None:
         self._capacities: list[int] = []
         self._free: list[int] = []
+        self._own: set[int] | None = None  # those that a task beside others has taken
+        self._held: list[int] = []
 
     def take(self, size: Size) -> int:
-        try:
-            wanted = max(resolve(size, defaultdict(lambda: self._TYPICAL)), 1)
-        except ZeroDivisionError:
-            wanted = self._TYPICAL
+        slot = self._choose(max(typical(size), 1))
+        if self._own is not None:
+            self._own.add(slot)
+        return slot
+
+    def _choose(self, wanted: int) -> int:
         # Among equals, the one freed last is the likeliest to be in the CPU's cache.
         near = [slot for slot in reversed(self._free) if wanted / 2 <= self._capacities[slot] <= wanted * 2]
         if not near:
@@ -96,17 +101,29 @@ class Slots:
         return slot
 
     def release(self, slot: int) -> None:
-        self._free.append(slot)
+        (self._free if self._own is None or slot in self._own else self._held).append(slot)
+
+    @contextmanager
+    def task_beside_others(self) -> Iterator[None]:
+        """It reuses only slots that it has taken itself, and no other task gets one that it has used."""
+        self._own = own = set[int]()
+        yield
+        self._held += (slot for slot in self._free if slot in own)
+        self._free, self._own = [slot for slot in self._free if slot not in own], None
+
+    def end_stage(self) -> None:
+        self._free += self._held
+        self._held.clear()
 
 
-def _last_readers(block: Block, found: dict[SSAValue, Operation]) -> list[SSAValue]:
+def _last_readers(block: Block, strategy: Strategy, found: dict[SSAValue, Operation]) -> list[SSAValue]:
     """Fills in the op of its own block that each value must outlast. Returns what the block reads of others."""
     last: dict[SSAValue, Operation] = {}
-    for op in block.ops:
+    for op in strategy.order(block):
         if not isinstance(op, Reshape):
             last.update((viewed(x), op) for x in (*op.operands, *op.results))
         for inner in op.blocks if isinstance(op, Scope) else ():
-            last.update((x, op) for x in _last_readers(inner, found))
+            last.update((x, op) for x in _last_readers(inner, strategy, found))
     found.update((x, op) for x, op in last.items() if x.owner.parent is block)
     return [x for x in last if x.owner.parent is not block]
 
@@ -114,10 +131,10 @@ def _last_readers(block: Block, found: dict[SSAValue, Operation]) -> list[SSAVal
 class Buffers:
     """Makes the operands of one entry's calls. Ask for them op by op, with `finish` after each."""
 
-    def __init__(self, entry: Entry, tables: Tables) -> None:
-        self._tables = tables
+    def __init__(self, entry: Entry, tables: Tables, strategy: Strategy) -> None:
+        self._tables, self.strategy = tables, strategy
         self.blame = Blame(entry)
-        self._slots = Slots()
+        self.slots = Slots()
         self._places: dict[SSAValue, tuple[Space, int]] = {
             argument: (Space.INPUT, index) for index, argument in enumerate(entry.block.args[: len(entry.inputs)])
         }
@@ -125,7 +142,7 @@ class Buffers:
             if not isinstance(viewed(value).owner, Weight | Constant):
                 self._places.setdefault(viewed(value), (Space.OUTPUT, index))
         readers: dict[SSAValue, Operation] = {}
-        _last_readers(entry.block, readers)
+        _last_readers(entry.block, strategy, readers)
         self._last_read: dict[Operation, list[SSAValue]] = defaultdict(list)
         for value, op in readers.items():
             self._last_read[op].append(value)
@@ -142,7 +159,7 @@ class Buffers:
         elif constant := producer(storage, Constant):
             place = self._places[storage] = Space.CONSTANT, self._tables.constant(constant.value)
         else:
-            place = self._places[storage] = Space.SLOT, self._slots.take(product(shape_of(storage)))
+            place = self._places[storage] = Space.SLOT, self.slots.take(product(shape_of(storage)))
         return Operand(*place, element, plan_shape(shape_of(value) if shape is None else shape))
 
     def table(self, value: SSAValue, shape: Shape) -> Operand:
@@ -158,7 +175,7 @@ class Buffers:
 
     def temporary(self, like: SSAValue) -> Operand:
         """A slot that is free again after the next `finish`."""
-        self._borrowed.append(self._slots.take(product(shape_of(like))))
+        self._borrowed.append(self.slots.take(product(shape_of(like))))
         return Operand(Space.SLOT, self._borrowed[-1], tensor_type(like).computed_element, plan_shape(shape_of(like)))
 
     def share(self, value: SSAValue, holder: SSAValue) -> None:
@@ -194,7 +211,7 @@ class Buffers:
         """Free what no later call reads. Only now, so that no call writes to a slot that it reads."""
         places = (self._places.get(value) for value in self._last_read.pop(op, ()))
         for slot in *(place[1] for place in places if place and place[0] is Space.SLOT), *self._borrowed:
-            self._slots.release(slot)
+            self.slots.release(slot)
         self._borrowed.clear()
 
     def _weight(self, weight: Weight, type: str, *, packed: bool = False, by_row: bool = False) -> int:

@@ -5,10 +5,11 @@ import struct
 import numpy as np
 from xdsl.ir import SSAValue
 
+from woodstar.compiler.ir.attend import STEPS, Attend
 from woodstar.compiler.ir.checks import Check, NameSize, ReadSize, Require, Sizes
-from woodstar.compiler.ir.core import Gather, Map, Reduce
+from woodstar.compiler.ir.core import Gather, Map, Reduce, Weight, viewed
 from woodstar.compiler.ir.dots import MatMul
-from woodstar.compiler.ir.linear import LAYOUTS, Linear
+from woodstar.compiler.ir.linear import ACTIVATIONS, LAYOUTS, Linear, product_shape
 from woodstar.compiler.ir.ordering import Argsort, Scan, Search
 from woodstar.compiler.ir.scalar import Formula, Number
 from woodstar.compiler.ir.sizes import Shape, product
@@ -19,6 +20,7 @@ from woodstar.compiler.lowering.buffers import Buffers
 from woodstar.compiler.lowering.dispatch import lower_op, plain_call, plan_parameters
 from woodstar.compiler.lowering.limits import as_matrix
 from woodstar.runtime.plan import DTYPES, FUNCTIONS, MAX_CALL_PARAMETERS, Call, Operand
+from woodstar.runtime.selection import METHODS, choose
 
 COMBINERS = ("sum", "prod", "min", "max", "set", "mean", "sqrtn")
 _ELEMENTS = list(DTYPES)
@@ -100,7 +102,7 @@ def _search(op: Search, buffers: Buffers) -> Call:
 @lower_op.register
 def _product(op: MatMul | Linear, buffers: Buffers) -> Call:
     a, b, *bias = op.operands
-    layout, relu = (op.layout, op.relu) if isinstance(op, Linear) else ("plain", 0)
+    layout, activation = (op.layout, op.activation) if isinstance(op, Linear) else ("plain", "")
     stack_axes = 0 if layout == "panels" else len(shape_of(b)) - 2
 
     def stacked(value: SSAValue) -> Operand:
@@ -112,7 +114,20 @@ def _product(op: MatMul | Linear, buffers: Buffers) -> Call:
         return Call("matmul", inputs, (stacked(op.result),))
     label = f"product {shape_of(a)[-1]}x{shape_of(op.result)[-1]}"
     added = buffers.view(bias[0]) if bias else None
-    return Call("product", (*inputs, added), (stacked(op.result),), (LAYOUTS.index(layout), relu), label)
+    kind = "weight" if layout == "panels" or (layout == "plain" and isinstance(viewed(b).owner, Weight)) else layout
+    shape = product_shape(kind, shape_of(a)[-1], shape_of(op.result)[-1], stack_axes > 0)
+    buffers.strategy.products[shape] = None
+    methods = map(METHODS.index, choose(shape, buffers.strategy.tuned))
+    parameters = LAYOUTS.index(layout), ACTIVATIONS.index(activation), *methods
+    return Call("product", (*inputs, added), (stacked(op.result),), parameters, label)
+
+
+@lower_op.register
+def _attend(op: Attend, buffers: Buffers) -> Call:
+    views: list[Operand | None] = [*map(buffers.view, op.operands)]
+    steps = (x for step, fill in zip(op.steps, op.fills.tolist(), strict=True) for x in (STEPS.index(step), fill))
+    inputs = views if op.layout else [views[0], None, *views[1:]]
+    return Call("attend", tuple(inputs), (buffers.view(op.result),), (LAYOUTS.index(op.layout or "plain"), *steps))
 
 
 @lower_op.register

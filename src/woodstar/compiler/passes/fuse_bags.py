@@ -15,7 +15,7 @@ from woodstar.compiler.ir.hashes import Hash
 from woodstar.compiler.ir.op import producer
 from woodstar.compiler.ir.scalar import Formula
 from woodstar.compiler.ir.sizes import Size, broadcast_size, product
-from woodstar.compiler.ir.sparse import FillEmptyRows, Nonzero, Segment
+from woodstar.compiler.ir.sparse import FillEmptyRows, Nonzero, Scatter, Segment
 from woodstar.compiler.ir.tables import FindKeys
 from woodstar.compiler.ir.types import element_of, shape_of
 from woodstar.compiler.ir.views import Concat
@@ -150,6 +150,16 @@ def _pool(op: Segment, edit: Rewriting) -> SSAValue | None:
     while wider := _without_filter(bag := _with_nearest_rows(bag), op.count, edit):
         bag = wider
     return _Pooled(bag, op.count, rows, weights, filling).make(edit, op.result)
+
+
+@RULES.on(Scatter)
+def _pool_scattered(op: Scatter, edit: Rewriting) -> SSAValue | None:
+    """Rows that are added into zeros, as by PyTorch's index_add."""
+    base, rows, data = op.operands
+    if op.kind != "sum" or uniform(base) != 0 or not (bag := lookups.looked_up(data, edit)):
+        return None
+    bag = replace(bag, form=bag.form._replace(grouping=BY_ROW), groups=uncast(rows))
+    return edit.reshape(edit.add(Bags.of([bag], shape_of(base)[0])), shape_of(op.result))
 
 
 def _pooled(x: Operand, edit: Rewriting, like: SSAValue) -> _Pooled | None:

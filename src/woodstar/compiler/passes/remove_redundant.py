@@ -118,7 +118,8 @@ def _gather_less(op: Gather, edit: Rewriting) -> SSAValue | None:
             return distinct.operands[0]
         if rows and not rows.axis and uncast(rows.operands[1]) is distinct.results[0]:
             return edit.add(Gather(rows.operands[0], distinct.operands[0], axis=0, wrap=rows.wrap))
-    return None if ids is given else edit.add(Gather(table, ids, axis=axis, wrap=op.wrap))
+    wrap = int(op.wrap and not are_places(ids, size))
+    return None if ids is given and wrap == op.wrap else edit.add(Gather(table, ids, axis=axis, wrap=wrap))
 
 
 def _same_as(function: str, operands: list[Operand], element: str) -> Operand | None:

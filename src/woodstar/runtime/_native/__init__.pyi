@@ -19,6 +19,9 @@ def kernel_levels() -> list[str]:
 def measure_limits(threads: int, bytes: int) -> tuple[float, float, float]:
     """The most bytes read, int8 operations and f32 operations per second, at the best level. It reads `bytes`."""
 
+def map_resident_pages(file: NDArray[np.uint8]) -> None:
+    """Enter into the page table those pages of a whole mapped file that are in memory. It releases the GIL."""
+
 def packed_size(type: str, rows: int, columns: int) -> int: ...
 def pack(type: str, rows: NDArray[np.uint8], columns: int, out: NDArray[np.uint8]) -> None:
     """Rearrange a file's rows, [rows, row bytes], into `out`, which has `packed_size` bytes.
@@ -31,6 +34,12 @@ class Program:
 
     def __init__(self, plan: bytes, weights: ListOf[NDArray[np.uint8]], level: str | None = None) -> None:
         """`weights` are in the plan's order. They are used in place, and kept alive. Panels are aligned to 64 bytes."""
+
+    def install(self, code: bytes, offsets: ListOf[int]) -> None:
+        """Once, at any time: trusted machine code, and where each of the plan's sources starts in it, or -1."""
+
+    def use_blas(self, sgemm: int) -> None:
+        """The address of a `cblas_sgemm` with 32-bit integers that runs on its caller's thread. Before any run."""
 
     @property
     def level(self) -> str: ...

@@ -1,0 +1,172 @@
+"""Runs a pattern's functions over the builder, and checks that two of them compute the same."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, cast
+
+import numpy as np
+from xdsl.ir import SSAValue
+
+from woodstar.compiler.builder import EntryBuilder, Tensor
+from woodstar.compiler.ir.core import Constant, Entry, Weight, nested_ops, viewed
+from woodstar.compiler.ir.interpreter import evaluate_block
+from woodstar.compiler.ir.op import Array, Environment
+from woodstar.compiler.ir.scalar import Number
+from woodstar.compiler.ir.sizes import Size, symbols_in
+from woodstar.compiler.ir.types import element_of, shape_of
+from woodstar.compiler.passes.editing import Operand
+from woodstar.compiler.passes.remove_dead_code import remove_dead_code
+from woodstar.compiler.passes.remove_redundant import remove_redundant
+from woodstar.compiler.passes.share_subexpressions import share_subexpressions
+from woodstar.compiler.patterns import Pattern
+from woodstar.errors import WoodstarError
+from woodstar.runtime.plan import DTYPES
+
+# The symbols' first value, whether the others differ from it, and the floats' spread.
+_TRIALS = (3, False, 1.0), (2, True, 1.0), (5, False, 8.0), (1, False, 0.05), (4, True, 0.3)
+_TOLERANCE = 1e-5  # of the largest expected value
+
+
+class _Builder(EntryBuilder):
+    """Its inputs may have the model's own sizes."""
+
+    def _input_size(self, size: Any) -> Size:
+        return super()._input_size(size) if size is None or isinstance(size, str) else cast(Size, size)
+
+    def _new_symbol(self, prefix: str = "n") -> str:
+        return super()._new_symbol(prefix + "_of_pattern_")
+
+
+@dataclass(frozen=True)
+class Traced:
+    """`leaves` has what each of the entry's arguments and weights stands for."""
+
+    entry: Entry
+    leaves: dict[SSAValue, SSAValue]
+
+    @property
+    def result(self) -> SSAValue:
+        return self.entry.returned[0]
+
+
+def _calling(pattern: Pattern, role: str, *arguments: Any) -> Any:
+    try:
+        return getattr(pattern, role)(*arguments)
+    except Exception as error:
+        raise WoodstarError(f"`{role}` of the pattern {pattern.name} raised {type(error).__name__}: {error}") from error
+
+
+def _finish(pattern: Pattern, role: str, g: _Builder, tensors: Sequence[Tensor]) -> Entry:
+    result = _calling(pattern, role, g, *tensors)
+    if not isinstance(result, Tensor):
+        raise WoodstarError(f"`{role}` of the pattern {pattern.name} returned {result!r:.80}, which is not a tensor.")
+    entry = g.finish({"result": result})
+    # The model has been through these too.
+    for simplify in remove_redundant, remove_dead_code, share_subexpressions:
+        simplify(entry)
+    if any(op.binds for op in nested_ops(entry.block)):
+        raise WoodstarError(f"`{role}` of the pattern {pattern.name} has a branch, a loop or a size that data decides.")
+    return entry
+
+
+def trace_example(pattern: Pattern) -> Entry:
+    g = _Builder("find")
+    try:
+        # Sizes that may be anything are taken to be equal, or the builder would add checks that a model lacks.
+        tensors = [
+            g.input(f"x{index}", dtype, ["any" if size is None else int(size) for size in shape])
+            for index, (dtype, shape) in enumerate(pattern.inputs)
+        ]
+    except (TypeError, ValueError, WoodstarError):
+        raise WoodstarError(
+            f"`inputs` of the pattern {pattern.name} must list dtypes and shapes, as in [('float32', [None, 8])], "
+            f"not {pattern.inputs!r:.80}."
+        ) from None
+    entry = _finish(pattern, "find", g, tensors)
+    if viewed(entry.returned[0]) in entry.block.args or not all(x.uses for x in entry.block.args):
+        raise WoodstarError(f"`find` of the pattern {pattern.name} must compute something from each of its inputs.")
+    return entry
+
+
+def _tensors(g: _Builder, given: Sequence[Operand]) -> list[Tensor]:
+    """Constants and weights stay such, so that conditions can read the former and passes can prepare the latter."""
+    made: dict[Operand, Tensor] = {}
+    for index, x in enumerate(given):
+        if x in made:
+            continue
+        if not isinstance(x, SSAValue):
+            made[x] = g.constant(x.value, DTYPES[x.element]) if isinstance(x, Number) else g.constant(x)
+        elif isinstance(source := viewed(x).owner, Constant):
+            made[x] = g.constant(source.value.reshape(cast(Any, shape_of(x))))
+        else:
+            make: Callable[..., Tensor] = g.weight if isinstance(source, Weight) else g.input
+            made[x] = make(f"x{index}", DTYPES[element_of(x)], shape_of(x))
+    return [made[x] for x in given]
+
+
+def applies(pattern: Pattern, given: Sequence[Operand]) -> bool:
+    return pattern.when is None or bool(_calling(pattern, "when", *_tensors(_Builder("when"), given)))
+
+
+def trace(pattern: Pattern, role: str, given: Sequence[Operand]) -> Traced:
+    g = _Builder(role)
+    tensors = _tensors(g, given)
+    leaves = {g._value(own): cast(SSAValue, x) for own, x in zip(tensors, given, strict=True) if own.value is None}
+    return Traced(_finish(pattern, role, g, tensors), leaves)
+
+
+def check_equal(pattern: Pattern, original: Traced, replacement: Traced) -> None:
+    """On random inputs, in float64, so that what differs is the meaning and not the rounding."""
+    random, compared = np.random.default_rng(0), 0
+    given = list(original.leaves.values())
+    names = sorted(symbols_in([size for x in given for size in shape_of(x)]))
+    for first, differ, spread in _TRIALS:
+        symbols = {name: first + differ * index for index, name in enumerate(names)}
+        try:
+            shapes = [Environment(symbols=symbols).shape(shape_of(x)) for x in given]
+            # Integers may be ids into any of the other inputs.
+            most = min(
+                (shape[0] for x, shape in zip(given, shapes, strict=True) if shape and element_of(x) == "f32"),
+                default=9,
+            )
+            arrays = {
+                x: _random(random, element_of(x), shape, spread, most) for x, shape in zip(given, shapes, strict=True)
+            }
+            expected = _evaluate(original, arrays, symbols)
+        except (WoodstarError, ValueError):  # these sizes or ids don't suit it
+            continue
+        try:
+            found = _evaluate(replacement, arrays, symbols)
+        except (WoodstarError, ValueError) as error:
+            raise WoodstarError(f"The pattern {pattern.name} is wrong: only `replace` fails, with: {error}") from None
+        if difference := _difference(found, expected):
+            raise WoodstarError(f"The pattern {pattern.name} is wrong: on random inputs, `replace` gives {difference}.")
+        compared += expected.dtype.kind != "f" or bool(np.isfinite(expected).any())
+    if not compared:
+        raise WoodstarError(f"The pattern {pattern.name} can't be checked, since `find` fails on all random inputs.")
+
+
+def _random(random: np.random.Generator, element: str, shape: tuple[int, ...], spread: float, most: int) -> Array:
+    if element in ("f32", "f64"):
+        return np.asarray(random.standard_normal(shape) * spread)
+    if element == "string":
+        return np.array([b"", b"a", b"b\0", b"a longer word"], object)[random.integers(4, size=(*shape, 1))][..., 0]
+    return np.asarray(random.integers(2 if element == "bool" else max(most, 1), size=shape)).astype(DTYPES[element])
+
+
+def _evaluate(traced: Traced, arrays: dict[SSAValue, Array], symbols: dict[str, int]) -> Array:
+    weights = {x.owner.tensor: arrays[given] for x, given in traced.leaves.items() if isinstance(x.owner, Weight)}
+    arguments = [arrays[traced.leaves[x]] for x in traced.entry.block.args]
+    environment = Environment(np.float64, dict(symbols), weights.__getitem__)
+    return np.asarray(evaluate_block(traced.entry.block, environment, arguments)[0])
+
+
+def _difference(found: Array, expected: Array) -> str | None:
+    if (found.dtype, found.shape) != (expected.dtype, expected.shape):
+        return f"{found.dtype}{list(found.shape)} where `find` gives {expected.dtype}{list(expected.shape)}"
+    if expected.dtype.kind == "f":
+        scale = np.abs(expected[np.isfinite(expected)]).max(initial=0)
+        wrong = ~np.isclose(found, expected, 0, _TOLERANCE * scale, equal_nan=True)
+    else:
+        wrong = np.asarray(found != expected)
+    return f"{found[wrong][0]} where `find` gives {expected[wrong][0]}" if wrong.any() else None
