@@ -33,6 +33,9 @@ typedef struct {
             size_t searched, done;
         } added;
         struct {
+            bool resumes; /* the next part is the rest of one that later stages have begun */
+        } split;
+        struct {
             size_t unknown; /* bytes at the start that are known to have no token */
             double score;
         } unigram;

@@ -204,6 +204,12 @@ static size_t gather(cutter *state, const uint32_t *spans, size_t count, ws_voca
 }
 
 static ws_status pass_on(ws_encoder *encoder, size_t index, ws_piece piece, const ws_vocab_span *parts, size_t count) {
+    bool *resumes = &encoder->states[index].split.resumes;
+    if (count && *resumes) { /* the end of a word is no word for the memo */
+        *resumes = false;
+        WS_TRY(ws_encode_whole(encoder, index + 1, piece.start + parts->start, piece.start + parts->end));
+        parts++, count--;
+    }
     if (encoder->memo && encoder->vocab->stages[index].mode & WS_SPLIT_WORDS)
         return ws_recall(encoder, WS_MEMO_WORD, ws_encode_piece, index + 1, piece, parts, count);
     for (size_t i = 0; i < count; i++)
@@ -216,10 +222,12 @@ static ws_status hold_last(ws_encoder *encoder, size_t index, ws_piece *piece, c
     ws_piece last = {piece->start + cut->start, piece->start + cut->end, true};
     uint32_t behavior = encoder->vocab->stages[index].mode & WS_SPLIT_BEHAVIOR;
     if (cut->kind == 0 && behavior != WS_SPLIT_WITH_PREVIOUS && behavior != WS_SPLIT_WITH_NEXT) {
-        if (cut->keeps & 1)
+        if (cut->keeps & 1) {
+            encoder->states[index].split.resumes = true;
             WS_TRY(ws_encode_piece(encoder, index + 1, &last));
-        else
+        } else {
             last.start = ws_point_start(last.end - 1, last.start);
+        }
     }
     piece->start = last.start;
     return WS_OK;
