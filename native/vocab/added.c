@@ -75,6 +75,19 @@ static const uint8_t *safe_stop(const ws_image *vocab, const ws_stage *stage, co
     return stop;
 }
 
+/* An added token is not spelled in byte letters, so trimming takes every kind of whitespace off its offsets. */
+static void emit_added(ws_encoder *encoder, size_t stage, int32_t id, const uint8_t *start, const uint8_t *end) {
+    const ws_encode_request *request = encoder->request;
+    size_t index = encoder->count;
+    ws_emit(encoder, stage, id, start, end);
+    if (!request->offsets || index >= request->capacity || !(encoder->vocab->options & WS_VOCAB_TRIM_OFFSETS)) return;
+    const uint8_t *text = request->text.bytes;
+    start = text + request->offsets[index].start, end = text + request->offsets[index].end;
+    while (ws_step_over(encoder->vocab, &start, end, WS_TRAIT_SPACE)) continue;
+    while (step_back(encoder->vocab, &end, start, WS_TRAIT_SPACE)) continue;
+    request->offsets[index] = (ws_vocab_span){(uint32_t)(start - text), (uint32_t)(end - text)};
+}
+
 ws_status ws_match_added(ws_encoder *encoder, size_t index, ws_piece *piece) {
     const ws_image *vocab = encoder->vocab;
     const ws_stage *stage = &vocab->stages[index];
@@ -101,7 +114,7 @@ ws_status ws_match_added(ws_encoder *encoder, size_t index, ws_piece *piece) {
             WS_TRY(ws_reread(encoder, (size_t)(end - at)));
         }
         if (done < start) WS_TRY(ws_encode_whole(encoder, index + 1, done, start));
-        if (start < end) ws_emit(encoder, index, token->id, start, end);
+        if (start < end) emit_added(encoder, index, token->id, start, end);
         done = end;
     }
 

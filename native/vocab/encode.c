@@ -37,7 +37,6 @@ ws_vocab_span ws_origin(const ws_encoder *encoder, size_t stage, const uint8_t *
 
 void ws_note_offsets(ws_encoder *encoder, size_t stage, const uint8_t *start, const uint8_t *end) {
     ws_vocab_span span = ws_origin(encoder, stage, start, end);
-    if (span.end < span.start) span = (ws_vocab_span){span.end, span.start}; /* a normal form can reorder characters */
     if (encoder->vocab->options & WS_VOCAB_TRIM_OFFSETS) {
         const uint8_t *text = encoder->request->text.bytes;
         while (span.start < span.end && text[span.start] == ' ') span.start++;

@@ -9,7 +9,7 @@ enum { SYLLABLE = 0xAC00, LEAD = 0x1100, VOWEL = 0x1161, TRAIL = 0x11A7, LEADS =
 
 typedef struct {
     uint32_t point;
-    uint32_t source; /* the offset in the cluster of the character that it came from */
+    uint32_t replaces; /* how many of the cluster's characters it stands for */
 } part;
 
 static bool composes(const ws_stage *stage) { return stage->table.size > 0; }
@@ -21,7 +21,8 @@ static unsigned combining_class(const ws_stage *stage, part p) { return ws_recor
 static size_t decompose(const ws_stage *stage, const uint8_t *start, const uint8_t *end, part *parts) {
     size_t count = 0;
     for (const uint8_t *at = start; at < end;) {
-        uint32_t source = (uint32_t)(at - start), point = ws_next_point(&at, end), index = point - SYLLABLE;
+        size_t first = count;
+        uint32_t point = ws_next_point(&at, end), index = point - SYLLABLE;
         ws_bytes text = ws_record_of(stage, point).text;
         uint32_t letters[] = {point, VOWEL + index / TRAILS % VOWELS, TRAIL + index % TRAILS};
         size_t letter_count = !text.size;
@@ -30,10 +31,10 @@ static size_t decompose(const ws_stage *stage, const uint8_t *start, const uint8
             letter_count = index % TRAILS ? 3 : 2;
         }
         for (size_t i = 0; i < letter_count; i++, count++)
-            if (parts) parts[count] = (part){letters[i], source};
+            if (parts) parts[count] = (part){letters[i], count == first};
         for (const uint8_t *next = text.bytes; next < text.bytes + text.size; count++) {
             point = ws_next_point(&next, text.bytes + text.size);
-            if (parts) parts[count] = (part){point, source};
+            if (parts) parts[count] = (part){point, count == first};
         }
     }
     return count;
@@ -82,7 +83,7 @@ static size_t compose_all(const ws_stage *stage, part *parts, size_t count) {
         bool reaches_starter = starter && (last_class == 0 || last_class < class);
         uint32_t composed = reaches_starter ? compose(stage, starter->point, parts[i].point) : 0;
         if (composed) {
-            starter->point = composed;
+            *starter = (part){composed, starter->replaces + parts[i].replaces};
             continue;
         }
         if (!class) starter = &parts[kept];
@@ -92,13 +93,16 @@ static size_t compose_all(const ws_stage *stage, part *parts, size_t count) {
     return kept;
 }
 
-static ws_status put_part(ws_rewriter *self, part p) {
+/* As in the reference, parts take the places of the old characters in order, however they were sorted. One that
+ * replaces none shares the place before it. */
+static ws_status put_part(ws_rewriter *self, part p, const uint8_t *cluster) {
     static const uint8_t lead_bits[] = {0x00, 0xC0, 0xE0, 0xF0};
     size_t more = (p.point >= 0x80) + (p.point >= 0x800) + (p.point >= 0x10000);
     uint8_t bytes[4];
     for (size_t i = more; i; i--, p.point >>= 6) bytes[i] = 0x80 | (p.point & 0x3F);
     bytes[0] = (uint8_t)(lead_bits[more] | p.point);
-    const uint8_t *source = self->at + p.source;
+    const uint8_t *source = p.replaces || self->at == cluster ? self->at : ws_point_start(self->at - 1, cluster);
+    for (; p.replaces; p.replaces--) self->at = ws_after_point(self->at, self->end);
     return ws_put(self, (ws_bytes){bytes, more + 1}, source, ws_after_point(source, self->end));
 }
 
@@ -122,7 +126,8 @@ ws_status ws_normalize_cluster(ws_rewriter *self) {
         WS_TRY(sort_marks(self, parts + first, last - first, sorted + first));
     }
     if (composes(stage)) count = compose_all(stage, sorted, count);
-    for (size_t i = 0; i < count; i++) WS_TRY(put_part(self, sorted[i]));
+    const uint8_t *cluster = self->at;
+    for (size_t i = 0; i < count; i++) WS_TRY(put_part(self, sorted[i], cluster));
     self->encoder->limit = limit;
     self->at = end;
     return WS_OK;

@@ -1,10 +1,12 @@
 """Padded batches, offsets, and special ids that are set at run time."""
 
+from functools import partial
+
 import numpy as np
 import pytest
-from tokenizers import processors
+from tokenizers import AddedToken, normalizers, processors
 
-from tests.vocab.samples import KINDS, byte_tokenizer, ours, texts, wordpiece_tokenizer
+from tests.vocab.samples import KINDS, byte_tokenizer, ours, sentencepiece_tokenizer, texts, wordpiece_tokenizer
 from woodstar import Vocab, WoodstarError
 
 
@@ -39,15 +41,26 @@ def test_empty_batches(bert):
     assert bert.encode_batch(["", ""], pad_to=2, offsets=True).offsets.tolist() == [[[0, 0]] * 2] * 2
 
 
-def trimming(add_prefix_space):
+def trimming():
     reference = byte_tokenizer()
-    reference.post_processor = processors.ByteLevel(add_prefix_space=add_prefix_space, trim_offsets=True)
+    reference.post_processor = processors.ByteLevel(add_prefix_space=False, trim_offsets=True)
+    reference.add_special_tokens([AddedToken("</s>", lstrip=True)])
     return reference
 
 
-@pytest.mark.parametrize("make", [*KINDS.values(), lambda: trimming(False)], ids=[*KINDS, "trimmed"])
-def test_offsets_equal_the_references(make, tmp_path):
-    reference, samples = make(), texts(300, extra=["</s>", "[SEP]"])
+def normalizing(form):
+    reference = sentencepiece_tokenizer()
+    reference.normalizer = getattr(normalizers, form)()
+    return reference
+
+
+WITH_OFFSETS = KINDS | {"trimmed": trimming} | {form: partial(normalizing, form) for form in ("NFC", "NFD", "NFKC")}
+
+
+@pytest.mark.parametrize("kind", WITH_OFFSETS)
+def test_offsets_equal_the_references(kind, tmp_path):
+    reference, samples = WITH_OFFSETS[kind](), texts(300, extra=["</s>", "[SEP]"])
+    samples += ["Vi\u00ea\u0323t", "\u0631\u0651\u064e", "a\n\t</s>"]  # marks in the order of keyboards
     batch = ours(reference, tmp_path).encode_batch(samples, offsets=True, add_special=True, parse_special=True)
     for text, offsets, length in zip(samples, batch.offsets.tolist(), batch.lengths, strict=True):
         assert list(map(tuple, offsets[:length])) == reference.encode(text).offsets, ascii(text)
