@@ -121,7 +121,7 @@ def test_explain(woodstar, tmp_path):
     [
         (["decode", "1", "two"], b"", 1, "'two' is not a token id"),
         (["decode", "400"], b"", 1, "400 is out of range"),
-        (["encode"], b"caf\xe9", 1, "Standard input is not UTF-8"),
+        (["encode"], b"tea\ncaf\xe9", 1, "Standard input, line 2, is not UTF-8"),
         (["encode", "text", "--file", "a"], b"", 2, "not both"),
     ],
 )

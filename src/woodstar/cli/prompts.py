@@ -28,7 +28,11 @@ def read_lines(file: str = STANDARD_INPUT) -> Iterator[str]:
 def read_exactly(file: str) -> str:
     """All but a byte-order mark."""
     with _open(file, newline="") as stream:
-        return stream.read()
+        try:
+            return stream.read()
+        except UnicodeDecodeError as error:  # which holds the whole input
+            line = error.object.count(b"\n", 0, error.start) + 1
+            raise _not_text(f"{name_of(file)}, line {line},", error.object[error.start]) from error
 
 
 @contextmanager
