@@ -31,10 +31,12 @@ enum { WS_ROLES = WS_ROLE_EOS + 1 };
 
 enum { /* a token's flags */
        WS_TOKEN_SPECIAL = 1,
-       WS_TOKEN_VERBATIM = 2,   /* its key is its spelling, not the bytes that a byte-level spelling stands for */
-       WS_TOKEN_ADDED_ONLY = 4, /* the model does not know it */
-       WS_TOKEN_WHOLE = 8,      /* BPE encodes its key as this one token */
-       WS_TOKEN_ENDS_WORD = 16, /* the last byte of its text is a space that only another token brings out */
+       WS_TOKEN_VERBATIM = 2,      /* its key is its spelling, not the bytes that a byte-level spelling stands for */
+       WS_TOKEN_ADDED_ONLY = 4,    /* the model does not know it */
+       WS_TOKEN_WHOLE = 8,         /* BPE encodes its key as this one token */
+       WS_TOKEN_ENDS_WORD = 16,    /* the last byte of its text is a space that only another token brings out */
+       WS_TOKEN_STARTS_WHOLE = 32, /* at the start of a text it decodes as elsewhere, whatever the options say, */
+       WS_TOKEN_STARTS_CUT = 64,   /* or so but for its first byte, a space */
 };
 
 enum { /* the vocabulary's options */

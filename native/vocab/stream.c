@@ -101,24 +101,34 @@ static void add_byte(ws_text_stream *stream, uint8_t byte) {
     }
 }
 
+static bool spells(const stop_string *stop, ws_bytes text) {
+    return stop->size == text.size && !memcmp(stop->bytes, text.bytes, text.size);
+}
+
+/* The options that apply to a token at the start of the text. */
+static uint32_t start_options(const ws_image *vocab, uint32_t id) {
+    if (vocab->flags[id] & WS_TOKEN_STARTS_WHOLE) return 0;
+    return vocab->flags[id] & WS_TOKEN_STARTS_CUT ? WS_VOCAB_STRIP_SPACE : vocab->options;
+}
+
 static void add_token(ws_text_stream *stream, uint32_t id) {
     const ws_image *vocab = stream->vocab;
     ws_bytes text = ws_image_string(&vocab->texts, id);
     if (stream->skip_special && vocab->flags[id] & WS_TOKEN_SPECIAL) {
         for (stop_string *stop = stream->stops; stop < stream->stops + stream->stop_count; stop++) {
-            if (stop->size != text.size || memcmp(stop->bytes, text.bytes, text.size)) continue;
+            if (!spells(stop, text) && !spells(stop, ws_image_string(&vocab->keys, id))) continue;
             replace_partial(stream);
             stream->stopped = true;
         }
         return;
     }
-    if (stream->at_start && text.size && vocab->options & WS_VOCAB_SPELL_FIRST_TOKEN)
-        text = ws_image_string(&vocab->keys, id);
+    uint32_t options = stream->at_start ? start_options(vocab, id) : 0;
+    if (text.size && options & WS_VOCAB_SPELL_FIRST_TOKEN) text = ws_image_string(&vocab->keys, id);
     if (stream->owes_space) add_byte(stream, ' ');
     stream->owes_space = text.size && vocab->flags[id] & WS_TOKEN_ENDS_WORD;
     for (size_t at = 0; at < text.size - stream->owes_space; at++) {
         uint32_t strips = at ? WS_VOCAB_STRIP_FIRST_TOKEN : WS_VOCAB_STRIP_FIRST_TOKEN | WS_VOCAB_STRIP_SPACE;
-        if (!(stream->at_start && text.bytes[at] == ' ' && vocab->options & strips)) add_byte(stream, text.bytes[at]);
+        if (!(text.bytes[at] == ' ' && options & strips)) add_byte(stream, text.bytes[at]);
     }
     if (text.size) stream->at_start = false;
 }

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 from tokenizers import AddedToken, Tokenizer, decoders, models, normalizers, pre_tokenizers, processors, trainers
 
-from tests.vocab.samples import assert_same, byte_level, byte_tokenizer, ours, sentencepiece_tokenizer, texts
+from tests.vocab.samples import KINDS, assert_same, byte_level, byte_tokenizer, ours, sentencepiece_tokenizer, texts
 from woodstar import WoodstarError
-from woodstar.vocab import encode_prompt, unicode
+from woodstar.vocab import TextStream, encode_prompt, unicode
 
 
 @pytest.fixture(scope="module")
@@ -163,6 +163,18 @@ def test_text_that_outgrows_the_first_buffers(tmp_path):
     assert_same(ours(reference, tmp_path), reference, ["a" * 300])
 
 
+@pytest.mark.parametrize("last", [pre_tokenizers.Metaspace(), None])
+def test_the_end_of_a_word_that_a_full_buffer_cut_is_not_taken_for_a_word(last, tmp_path):
+    reference = byte_tokenizer(pre_tokenizers.Digits(), *filter(None, [last]), byte_level(add_prefix_space=not last))
+    reference.normalizer = normalizers.Lowercase()
+    vocab = ours(reference, tmp_path)
+    words = [reference.encode(word).ids for word in ("r", "rr", "rrr", "rrrrrr", "1")]
+    text, ids = "r1rr1rrr1rrrrrr1" * 20_000, [id for word in words[:4] for id in word + words[4]] * 20_000
+    assert reference.encode(text[:32]).ids == ids[: len(ids) // 10_000]
+    for start in range(8):  # wherever the buffers end
+        assert np.array_equal(vocab.encode_array("1" * start + "1" + text)[-len(ids) :], ids)
+
+
 def test_a_signal_interrupts_a_long_text(vocab):
     seen = []
 
@@ -214,6 +226,26 @@ def test_added_tokens_with_accents_decode_as_typed(tmp_path):
     assert vocab.encode("über café 猫") == reference.encode("über café 猫").ids
     assert vocab.decode(vocab.encode("über café 猫")) == "über café 猫"
     assert vocab.decode(map(vocab.token_to_id, "çĮ«")) == "猫"
+
+
+@pytest.mark.parametrize("lowercase", [False, True])
+@pytest.mark.parametrize("kind", KINDS)
+def test_added_tokens_decode_as_they_were_matched(kind, lowercase, tmp_path):
+    reference = KINDS[kind]()
+    if lowercase:
+        reference.normalizer = normalizers.Sequence([normalizers.Lowercase(), normalizers.Prepend("▁")])
+    reference.add_tokens(["<Tag>", "New York", AddedToken("San Jose", normalized=False)])
+    samples = [f"{lead}{token} it" for lead in ("", "it ") for token in ("<Tag>", "New York", "San Jose")]
+    assert_same(ours(reference, tmp_path), reference, samples)
+
+
+def test_a_normalized_control_token_keeps_its_space_and_is_still_one(tmp_path):
+    reference = sentencepiece_tokenizer()
+    reference.add_tokens([AddedToken("<end>", normalized=True, special=True)])
+    vocab = ours(reference, tmp_path)
+    ids = vocab.encode("it <end> it", parse_special=True)
+    assert (vocab.decode(ids), vocab.decode(ids, skip_special=True)) == ("it <end> it", "it it")
+    assert "".join(map(TextStream(vocab, ["<end>"]).push, ids)) == " it"
 
 
 def test_without_a_decoder_tokens_are_joined_by_spaces(tmp_path):

@@ -2,6 +2,7 @@ import codecs
 import random
 
 import pytest
+from tokenizers import AddedToken
 
 from tests.vocab.samples import byte_tokenizer, ours, sentencepiece_tokenizer
 from woodstar import WoodstarError
@@ -11,7 +12,8 @@ from woodstar.vocab import TextStream
 @pytest.fixture(scope="module")
 def vocab(tmp_path_factory):
     reference = sentencepiece_tokenizer()
-    reference.add_tokens(["fine E", "ND", ". more", "plan ", "aab", "ba", "bab猫"])
+    added = "fine E", "ND", ". more", "plan ", "aab", "ba", "bab猫"
+    reference.add_tokens([AddedToken(token, normalized=False) for token in added])  # or each would get a space
     return ours(reference, tmp_path_factory.mktemp("vocab"))
 
 

@@ -4,7 +4,7 @@ import json
 import re
 import struct
 import zlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 
 import numpy as np
@@ -25,7 +25,7 @@ MAX_AFFIX_BYTES = 16
 MAX_SURROUNDING = 16
 UNKNOWN_PENALTY = 10.0
 
-_SPECIAL, _VERBATIM, _ADDED_ONLY, _WHOLE, _ENDS_WORD = 1, 2, 4, 8, 16
+_SPECIAL, _VERBATIM, _ADDED_ONLY, _WHOLE, _ENDS_WORD, _STARTS_WHOLE, _STARTS_CUT = 1, 2, 4, 8, 16, 32, 64
 _BYTE_TOKEN = re.compile(r"<0x([0-9A-Fa-f]{2})>")
 _BYTE_TOKENS = [f"<0x{byte:02X}>" for byte in range(256)]
 
@@ -46,7 +46,7 @@ def write_image(definition: Definition) -> bytes:
     is_ours = definition.model == Model.LongestMatch or definition.as_sentencepiece
     if definition.byte_fallback and definition.model != Model.BPE and is_ours:
         flags[[id for id in _byte_ids(definition) if id >= 0]] |= _ADDED_ONLY  # no text spells a fallback
-    stages = Stages(definition)
+    stages, texts = Stages(definition), _texts(definition, keys)
     sections = {
         "CONF": _settings(definition, flags, len(stages.alphabet.classes), max(map(len, keys))),
         "ROLE": packed_ids(definition.roles()),
@@ -54,6 +54,7 @@ def write_image(definition: Definition) -> bytes:
         "SUFF": packed_ids(definition.suffix),
         "ENDS": packed_ids(definition.all_ends()),
         **_token_sections(definition, keys, flags),
+        **_text_sections(texts),
         **_model_sections(definition, keys),
         **stages.normalizer_sections(),
     }
@@ -64,8 +65,10 @@ def write_image(definition: Definition) -> bytes:
         sections["STEM"] = draft.stems(max(8, sum(map(len, keys)) // 2))
     else:
         flags[list(definition.pieces.values()) if definition.ignore_merges else draft.whole_tokens()] |= _WHOLE
-        sections["FLAG"] = flags.tobytes()
-    stage_sections, names = stages.sections(draft)
+    spellings = stages.added_spellings(draft)
+    _decode_added(definition, spellings, texts, flags)
+    sections |= {"FLAG": flags.tobytes(), **_text_sections(texts)}
+    stage_sections, names = stages.sections(spellings)
     return join_sections(sections | stage_sections | {"PIPE": _description(definition, names)})
 
 
@@ -129,12 +132,33 @@ def _texts(definition: Definition, keys: Sequence[bytes]) -> list[bytes]:
         texts = list(keys)
     else:
         texts = [_token_text(token, definition.decoder) for token in definition.tokens]
-    for token in definition.added.values():
-        if definition.decoder.byte_letters and _is_meant_as_typed(token.content, token.content in definition.pieces):
-            texts[token.id] = token.content.encode()
     for id in definition.silent:
         texts[id] = b""
     return texts
+
+
+def _decode_added(
+    definition: Definition, spellings: Mapping[int, str], texts: list[bytes], flags: NDArray[np.uint8]
+) -> None:
+    """The options' rules for a first token go by its key, and take every space for a mark. Added tokens break both."""
+    decoder = definition.decoder
+    for id, spelling in spellings.items():
+        if not spelling or id in definition.silent:
+            continue
+        is_typed = decoder.byte_letters and _is_meant_as_typed(spelling, spelling in definition.pieces)
+        text = texts[id] = spelling.encode() if is_typed else _token_text(spelling, decoder)
+        if decoder.strip_first_token:
+            first = spelling.replace(decoder.replacements[0][0], "").encode()
+        elif decoder.continuation is not None:
+            first = _token_text(spelling, Decoder(replacements=decoder.replacements))
+        else:
+            continue
+        flags[id] |= _STARTS_WHOLE * (text == first) | _STARTS_CUT * (text == b" " + first)
+
+
+def _text_sections(texts: Sequence[bytes]) -> dict[str, bytes]:
+    limit(max(map(len, texts)), MAX_TOKEN_BYTES, "bytes in one token")
+    return {"TOFF": tables.string_offsets(texts), "TEXT": b"".join(texts)}
 
 
 def _byte_ids(definition: Definition) -> list[int]:
@@ -148,15 +172,12 @@ def _byte_ids(definition: Definition) -> list[int]:
 
 
 def _token_sections(definition: Definition, keys: Sequence[bytes], flags: NDArray[np.uint8]) -> dict[str, bytes]:
-    texts = _texts(definition, keys)
-    limit(max(map(len, (*keys, *texts))), MAX_TOKEN_BYTES, "bytes in one token")
+    limit(max(map(len, keys)), MAX_TOKEN_BYTES, "bytes in one token")
     findable = definition.pieces | {content: token.id for content, token in definition.added.items()}
     slots, pilots = tables.token_table(keys, flags & _VERBATIM != 0, list(findable.values()))
     return {
         "KOFF": tables.string_offsets(keys),
         "KEYS": b"".join(keys),
-        "TOFF": tables.string_offsets(texts),
-        "TEXT": b"".join(texts),
         "FLAG": flags.tobytes(),
         "FIND": slots,
         "FPIL": pilots,

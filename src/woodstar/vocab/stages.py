@@ -1,7 +1,7 @@
 """Compiles the steps from text to words into the stages of an image. native/vocab/image.h describes each kind."""
 
 import struct
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -69,16 +69,21 @@ class Stages:
             **_stored(self.normalizing),
         }
 
-    def sections(self, normalizer: _native.vocab.Image) -> tuple[dict[str, bytes], list[str]]:
+    def added_spellings(self, normalizer: _native.vocab.Image) -> dict[int, str]:
+        """By id, what each added token matches, and so also what it decodes from."""
+
+        def normalized(text: str) -> str:
+            pieces = normalizer.pieces(text.encode(), False, len(self.normalizing))
+            return b"".join(piece for piece in pieces if isinstance(piece, bytes)).decode(errors="replace")
+
+        added = self.definition.added.values()
+        return {token.id: normalized(token.content) if token.normalized else token.content for token in added}
+
+    def sections(self, spellings: Mapping[int, str]) -> tuple[dict[str, bytes], list[str]]:
         """Those that change for the whole image, and the names of its stages."""
-
-        def normalized(token: AddedToken) -> bytes:
-            pieces = normalizer.pieces(token.content.encode(), False, len(self.normalizing))
-            return b"".join(piece for piece in pieces if isinstance(piece, bytes))
-
         added = sorted(self.definition.added.values(), key=lambda token: not token.special)
         early = _added_steps((token.content.encode(), token) for token in added if not token.normalized)
-        late = _added_steps((normalized(token), token) for token in added if token.normalized)
+        late = _added_steps((spellings[token.id].encode(), token) for token in added if token.normalized)
         splitting = [self._step(stage) for stage in self.splitter]
         if (index := _word_stage(self.splitter)) is not None:
             splitting[index] = replace(splitting[index], mode=splitting[index].mode | _SPLIT_WORDS)
