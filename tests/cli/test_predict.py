@@ -67,6 +67,16 @@ def test_rows_of_many_lengths_keep_their_order_across_chunks(woodstar, tmp_path)
     assert scores(woodstar("predict", model, "--input", tmp_path / "in.csv")).tolist() == list(map(max, rows))
 
 
+@pytest.mark.parametrize("length", ["2", "m"])
+def test_a_row_of_an_npz_file_keeps_its_shape(woodstar, tmp_path, length):
+    model = save(tmp_path, f"(float[n, {length}, 3] x) => (float[n, {length}, 3] y) {{ y = Identity(x) }}")
+    run = "predict", model, "--input", tmp_path / "in.npz", "--batch-size", 2
+    for shape, status in ((4, 2, 3), 0), ((4, 6), 0), ((4, 3, 2), 1):
+        np.savez(tmp_path / "in.npz", x=np.zeros(shape))
+        assert (result := woodstar(*run)).status == status
+    assert "column 'x': its shape is [3, 2]" in failure(result)
+
+
 def test_a_long_npz_file_is_cut_only_where_it_has_rows(woodstar, tmp_path):
     body = "{ count = Size(x)  shape = Shape(x)  y = Expand(count, shape) }"
     np.savez(tmp_path / "in.npz", x=np.zeros(5120), z=np.zeros(5120))

@@ -79,6 +79,15 @@ def test_faults_are_placed(woodstar, parser, tmp_path, name, content, words):
     assert words in failure(woodstar("predict", parser, "--input", tmp_path / name, "--outputs", "out/id,out/price"))
 
 
+def test_a_feature_that_first_shows_far_down_is_not_ignored(woodstar, parser, tmp_path):
+    rest = '{"id": 1}\n' * 1000 + '{"id": 1, "town": null, "other": 1}\n{"id": 2, "Town": "Lima"}\n'
+    run = "predict", parser, "--input", tmp_path / "in.jsonl", "--outputs", "out/town"
+    (tmp_path / "in.jsonl").write_text(rest)
+    assert "line 1002, has the key 'Town'" in woodstar(*run).err
+    (tmp_path / "in.jsonl").write_text('{"id": 1, "Town": null}\n' + rest)
+    assert woodstar(*run).out.split()[-2:] == ["none", "Lima"]
+
+
 def test_a_file_with_no_feature_is_not_scored_from_defaults(woodstar, columns, tmp_path):
     (tmp_path / "in.csv").write_text("a,b\n1,2\n")
     assert "no column for 'amounts'" in failure(

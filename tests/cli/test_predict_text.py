@@ -60,6 +60,7 @@ def test_forms_that_need_an_option(read):
     commas, spaced = SEMICOLONS.replace(".", ","), CLEAN.replace("NA", "NA ")
     assert "row 2, column 'price': '1,5' is not a number. If the comma is a decimal mark" in read(commas)
     assert read(commas, "--decimal-comma") == VALUES
+    assert read(commas.replace("-4", "-4,0"), "--decimal-comma") == VALUES
     assert "row 3, column 'price'" in read(commas.replace("2000", "2.000"), "--decimal-comma")
     assert "row 3, column 'word': 'NA ' has spaces around it" in read(spaced)
     assert read(spaced, "--spaces", "trim") == VALUES
@@ -73,6 +74,7 @@ def test_forms_that_need_an_option(read):
         (CLEAN.replace("9007199254740993", "9.0072E+15"), "row 2, column 'id': .* rounded a long id"),
         (CLEAN.replace("-4", "4.5"), "row 3, column 'id': '4.5' is not a whole number"),
         (CLEAN.replace("-4", "4.000"), "row 3, column 'id'"),
+        (CLEAN.replace("-4", '"4,0"'), "row 3, column 'id': .* add --decimal-comma"),
         (CLEAN.replace("-4", "1_0"), "row 3, column 'id'"),
         (CLEAN.replace("-4", str(2**63)), "row 3, column 'id': .* does not fit"),
         (CLEAN.replace("2000", '"2,000"'), "row 3, column 'price'"),
@@ -92,6 +94,27 @@ def test_forms_that_need_an_option(read):
 )
 def test_faults_in_csv(read, content, words):
     assert re.search(f"in.csv.*{words}", read(content))
+
+
+def test_a_comma_in_a_list_is_never_guessed(woodstar, tmp_path):
+    model = save(tmp_path, "(float[n, m] x, int64[n, k] i) => (float[n, m] y, int64[n, k] j) { y = Abs(x) j = Abs(i) }")
+
+    def run(row, *options):
+        (tmp_path / "in.csv").write_text(f"x;i\n{row}\n")
+        return woodstar("predict", model, "--input", tmp_path / "in.csv", "--json", *options)
+
+    assert "row 2, column 'i'" in run("1;3,0").err
+    assert "row 2, column 'x'" in run("[1,5];3", "--decimal-comma").err
+    assert run("1,5|2;[3,0]", "--decimal-comma").json() == {"y": [1.5, 2], "j": [3, 0]}
+
+
+def test_no_row_is_lost_in_silence(woodstar, echo, tmp_path):
+    model, source = save(tmp_path, "(string[n] word) => (string[n] y) { y = Identity(word) }"), tmp_path / "in.csv"
+    source.write_text("word\nlast\nword\nfirst\n")
+    assert woodstar("predict", model, "--input", source).out.split() == ["y", "last", "word", "first"]
+    for ending, said in (",,\n", "1 empty row at row 5"), (CLEAN, "row 5, which repeats the header"), ("\n", ""):
+        source.write_text(CLEAN + ending)
+        assert "".join(re.findall("skipped (.*)[.]", woodstar("predict", echo, "--input", source).err)) == said
 
 
 LINES = "".join(json.dumps(dict(zip(("word", "id", "price"), row, strict=True))) + "\n" for row in VALUES)

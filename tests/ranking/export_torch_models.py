@@ -109,7 +109,7 @@ class Bags(torch.nn.Module):
 
     @staticmethod
     def request(rng, rows, length):
-        splits = np.cumsum([0, *rng.integers(1, length + 2, rows)])
+        splits = np.cumsum([0, *rng.integers(0, length + 2, rows)])
         return {
             "tags": rng.integers(0, IDS, splits[-1]),
             "tags_offsets": splits[:-1],

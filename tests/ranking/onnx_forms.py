@@ -33,6 +33,10 @@ FORMS = {
         "(float[n, 2, 3] x) => (float[?, ?] y) <int64[2] s = {0, -1}> { y = Reshape(x, s) }", least=1
     ),
     "broadcast of two free sizes": Form("(float[n, 1] x, float[m] z) => (float[n, m] y) { y = Sub(x, z) }"),
+    "means of any length": Form(
+        """(float[n, m] x, int64[n, m] i) => (float[n, 1] y, int64[n, 1] j) <int64[1] last = {-1}> {
+        y = ReduceMean(x, last)  j = ReduceMean(i, last) }"""
+    ),
     "slices from the end": Form(
         """(float[n, m] x) => (float[?, ?] y, float[?, ?] z)
         <int64[2] a = {-2, -3}, int64[2] b = {100, -100}, int64[2] axes = {0, 1}, int64[2] steps = {1, -2},

@@ -44,6 +44,28 @@ def test_a_loop_with_no_iterations_keeps_its_shapes_and_its_carried_value(tmp_pa
     assert_matches(program.run({"trips": 2, "x": x}), {"kept": np.float32(28), "rows": np.stack([x * 7, x * 14])})
 
 
+def test_an_empty_bag_has_a_mean_of_zero(tmp_path):
+    """The loop is the one that PyTorch's TorchScript exporter makes of an EmbeddingBag."""
+    text = """(int64[n] ids, int64[m] starts, int64[m] ends) => (float[m, 2] y) <bool go = {1}, int64[1] first = {0}> {
+        count = Size(starts)
+        y = Loop(count, go) <body = b (int64 i, bool c) => (bool more, float[2] row) {
+            at = Unsqueeze(i, first)  start = Gather(starts, at)  end = Gather(ends, at)  bag = Slice(ids, start, end)
+            rows = Gather(table, bag)  row = ReduceMean<keepdims = 0>(rows, first)  more = Identity(c) }> }"""
+    program = Program(save(tmp_path, text, table=np.arange(20, dtype=np.float32).reshape(10, 2)))
+    found = program.run({"ids": [4, 2, 9], "starts": [0, 1, 1, 3], "ends": [1, 1, 3, 3]})
+    assert found["y"].tolist() == [[8, 9], [0, 0], [11, 12], [0, 0]]
+
+
+@pytest.mark.parametrize("size", ["n", "3"])
+def test_expand_refuses_sizes_that_do_not_broadcast(tmp_path, size):
+    program = Program(save(tmp_path, f"(float[{size}] x, float[m] z) => (float[?] y) {{ s = Shape(z) y = Expand(x, s) }}"))
+    for length in 1, 3:
+        assert program.run({"x": [1, 2, 3], "z": np.ones(length)})["y"].tolist() == [1, 2, 3]
+    for length in 0, 2, 5:
+        with pytest.raises(WoodstarError, match=r"broadcast.*'z'"):
+            program.run({"x": [1, 2, 3], "z": np.ones(length)})
+
+
 def test_integers_keep_all_their_bits(tmp_path):
     path = save(tmp_path, "(int64[n] x) => (int64[n] y) <int64 rows = {1000}> { y = Mod(x, rows) }")
     assert Program(path).run({"x": [1099511627783, 16777217, 2**63 - 1]})["y"].tolist() == [783, 217, 807]

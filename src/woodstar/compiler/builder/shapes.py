@@ -85,9 +85,15 @@ class Shapes(Arithmetic):
         axes.insert(normal_axis(destination, x.ndim), axes.pop(normal_axis(source, x.ndim)))
         return self.transpose(x, axes)
 
-    def broadcast_shapes(self, *shapes: ShapeLike) -> Shape:
+    def broadcast_shapes(self, *shapes: ShapeLike, checked: bool = False) -> Shape:
+        """Sizes that come with a request are checked by broadcasting a tensor of each shape, or else by `checked`."""
+        given = list(map(self._dimensions, shapes))
         with verified():
-            return broadcast(map(self._dimensions, shapes))
+            result = broadcast(given)
+        for shape in given if checked else ():
+            for size, whole in zip(shape[::-1], result[::-1], strict=False):
+                self._require((size - 1) * (size - whole), "The sizes {} and {} don't broadcast.", whole, size)
+        return result
 
     def broadcast_to(self, x: TensorLike, shape: ShapeLike) -> Tensor:
         x, sizes = self._tensor(x), self._dimensions(shape)

@@ -30,6 +30,7 @@ DELIMITERS = ",;\t|"
 MAX_LINES_ABOVE_HEADER = 50
 
 _NUMBER_SEPARATORS = re.compile(r"\s*\|\s*|\s+")
+_INNER_COMMA = re.compile(r"[0-9],[0-9]")
 _BRACKETED_SEPARATORS = re.compile(r"\s*,\s*|\s+")
 
 
@@ -69,22 +70,32 @@ class CsvTable(TextTable):
     def _data_rows(self) -> Iterator[tuple[int, list[str]]]:
         header, width = list(self.columns), len(self.columns)
         empty: list[int] = []  # since the last row of data
+        has_blank_cells = False  # whether one of those is more than an empty line
         for number, cells in self._records:
             if not any(cell.strip() for cell in cells) and (width > 1 or not cells):
                 empty.append(number)
+                has_blank_cells |= len(cells) > 1
                 continue
             if empty and width == 1:
                 raise WoodstarError(f'{self.name}, row {empty[0]}, is empty. Remove it, or write "" for a blank value.')
             if empty:
-                note(f"{self.name}: skipped {len(empty):,} empty row{'s' * (len(empty) > 1)} at row {empty[0]}.")
-                empty.clear()
+                self._note_skipped(empty)
+                empty, has_blank_cells = [], False
             if len(cells) != width and (len(cells) < width or any(cell.strip() for cell in cells[width:])):
                 column = f"ends before the column {header[len(cells)]!r}" if len(cells) < width else "has more"
                 raise WoodstarError(
                     f"{self.name}, row {number}: the header has {width} columns, but this row {column}."
                 )
-            if cells[:width] != header:  # as where files were joined
+            # Joined files repeat their header. In a file of one column, that may as well be a value.
+            if cells[:width] == header and width > 1:
+                note(f"{self.name}: skipped row {number}, which repeats the header.")
+            else:
                 yield number, cells
+        if has_blank_cells:
+            self._note_skipped(empty)
+
+    def _note_skipped(self, empty: Sequence[int]) -> None:
+        note(f"{self.name}: skipped {len(empty):,} empty row{'s' * (len(empty) > 1)} at row {empty[0]}.")
 
 
 def _find_header(lines: Sequence[str], wanted: set[str]) -> tuple[int, str]:
@@ -108,7 +119,7 @@ class _CsvChunk(Chunk):
         if row_size(spec) == 1:
             cells = even_cells(np.array(texts, object))
         else:
-            lists = [_split(text, spec, row) for row, text in enumerate(texts)]
+            lists = [_split(text, spec, row, self._options) for row, text in enumerate(texts)]
             texts = list(chain.from_iterable(lists))
             cells = Cells(np.array(texts, object), np.array([len(items) for items in lists], np.int64))
         try:
@@ -129,11 +140,13 @@ class _CsvChunk(Chunk):
         return [text or blank for text in texts] if blank else texts
 
 
-def _split(text: str, spec: TensorSpec, row: int) -> list[str]:
+def _split(text: str, spec: TensorSpec, row: int, options: TextOptions) -> list[str]:
     """A list is `a|b`, or in brackets. Numbers may also be parted by spaces."""
     inner = text.strip()
     is_bracketed = inner.startswith("[") and inner.endswith("]")
     if spec.dtype != "string":
+        if is_bracketed and options.decimal_comma and spec.dtype.startswith("float") and _INNER_COMMA.search(inner):
+            raise BadCell(row, f"a comma in {text!r:.80} may be a decimal mark or part two numbers. Write 1,5|2,5.")
         inner = inner[1:-1].strip() if is_bracketed else inner
         return (_BRACKETED_SEPARATORS if is_bracketed else _NUMBER_SEPARATORS).split(inner) if inner else []
     if not is_bracketed:

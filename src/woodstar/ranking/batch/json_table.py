@@ -10,7 +10,7 @@ import numpy as np
 
 from woodstar.errors import WoodstarError
 from woodstar.formats.signature import TensorSpec
-from woodstar.ranking.batch.table import TEXT, BadCell, Cells, Chunk, blank_value, row_size
+from woodstar.ranking.batch.table import TEXT, BadCell, Cells, Chunk, blank_value, fold, row_size
 from woodstar.ranking.batch.text_file import TextTable
 from woodstar.ranking.batch.text_values import parse_values
 
@@ -30,14 +30,20 @@ class JsonTable(TextTable):
         self._top = list(islice(rows, ROWS_FOR_COLUMNS))
         self._rows = chain(self._top, rows)
         self.columns = list(dict.fromkeys(key for _, row in self._top for key in row))
+        self._absent: set[str] = set()  # the names that were looked for in vain, folded
 
     def read(self, count: int) -> Chunk:
         rows = list(islice(self._rows, count))
+        if self._absent:
+            self._refuse_late_keys(rows)
         return JsonChunk(self, [number for number, _ in rows], [row for _, row in rows])
 
     def find(self, name: str) -> str | None:
         """A file with no rows shows no keys, but lacks none."""
-        return super().find(name) if self._top else name
+        column = super().find(name) if self._top else name
+        if column is None:
+            self._absent.add(fold(name))
+        return column
 
     def type_of(self, column: str) -> str:
         values = [row.get(column) for _, row in self._top]
@@ -46,6 +52,16 @@ class JsonTable(TextTable):
         if all(isinstance(value, _Number) for value in values) and any("." in str(value) for value in values):
             return "float64"
         return "bool" if all(isinstance(value, bool) for value in values) else TEXT
+
+    def _refuse_late_keys(self, rows: Sequence[tuple[int, dict[str, Any]]]) -> None:
+        """Writers such as Spark leave nulls out, so a rare feature may first show far down. It must not be ignored."""
+        late = {key for key in set().union(*(row for _, row in rows)) if fold(key) in self._absent}
+        for number, row in rows if late else ():
+            if key := next((key for key in row if key in late and row[key] is not None), None):
+                raise WoodstarError(
+                    f"{self.name}, line {number}, has the key {key!r:.80}, but none of the first {ROWS_FOR_COLUMNS:,} "
+                    "objects does, and those give the columns. Add it to the first object, with the value null."
+                )
 
     def _objects(self) -> Iterator[tuple[int, dict[str, Any]]]:
         decode = json.JSONDecoder(parse_int=_Number, parse_float=_Number, parse_constant=_Number).decode

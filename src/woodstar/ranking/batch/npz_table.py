@@ -131,7 +131,11 @@ class ArrayChunk(Chunk):
         self.arrays = arrays
 
     def _cells(self, column: str, spec: TensorSpec) -> Cells:
-        cells = even_cells(self.arrays[column])
+        array = self.arrays[column]
+        # A row may come flat, but with axes of its own it must not be read as another shape of as many values.
+        if len(array) and array.ndim > 2 and len(spec.shape) > 2 and array.shape[2:] != spec.shape[2:]:
+            raise BadCell(0, f"its shape is {list(array.shape[1:])}, which is not a row of {spec.show_shape()}.")
+        cells = even_cells(array)
         try:
             return Cells(fit_values(cells.values, spec), cells.counts)
         except BadCell as error:

@@ -182,7 +182,7 @@ class _Scorer:
             if len(rows) > 1 and layout.most_rows() is None:
                 for half in np.array_split(rows, 2):  # to find the row at fault
                     self.run_batch(layout, cells, half, places)
-            place = places.of(rows[0]) + (f" and the {len(rows) - 1:,} of its batch" if len(rows) > 1 else "")
+            place = places.of(rows[0]) + (" and the rest of its batch" if len(rows) > 1 else "")
             raise WoodstarError(f"{places.table}, {place}: {error}") from None
         return _by_row(results, len(rows))
 

@@ -13,7 +13,7 @@ from woodstar.ranking.requests import dtype_of, first_misfit
 
 _TRUTHS = {"true": True, "false": False, "1": True, "0": False}
 # pandas writes integers so once their column has had a gap. Three zeros could be a thousand.
-_WHOLE_FLOAT = re.compile(r"([+-]?[0-9]{1,15})[.,]0{1,2}")
+_WHOLE_FLOAT = re.compile(r"([+-]?[0-9]{1,15})\.0{1,2}")
 # What a spreadsheet would run as a formula. A plain number is harmless.
 _FORMULA = re.compile(r"(?![-+]?[0-9.]+(?:[eE][-+]?[0-9]+)?\Z)[-=+@\t\r]")
 
@@ -63,9 +63,10 @@ def _parse_one(text: str, spec: TensorSpec, index: int, decimal_comma: bool) -> 
     try:
         if "_" in text or (decimal_comma and "." in text):
             raise ValueError
+        number = text.replace(",", ".") if decimal_comma else text
         if kind == "f":
-            return float(text.replace(",", ".") if decimal_comma else text)
-        return int(whole[1] if (whole := _WHOLE_FLOAT.fullmatch(text)) else text)
+            return float(number)
+        return int(whole[1] if (whole := _WHOLE_FLOAT.fullmatch(number)) else number)
     except ValueError:
         raise BadCell(index, _explain(text, kind, decimal_comma)) from None
 
@@ -76,6 +77,8 @@ def _explain(text: str, kind: str, decimal_comma: bool) -> str:
         return f"{problem} A spreadsheet may have rounded a long id: format the column as text, and fill it again."
     if kind == "f" and not decimal_comma and re.fullmatch(r"[-+]?[0-9]*,[0-9]+([eE][-+]?[0-9]+)?", text):
         return f"{problem} If the comma is a decimal mark, add --decimal-comma; if it parts thousands, remove it."
+    if not decimal_comma and re.fullmatch(r"[-+]?[0-9]+,0{1,2}", text):
+        return f"{problem} If the comma is a decimal mark, add --decimal-comma; a list is 1|2."
     if decimal_comma and "." in text:
         return f"{problem} With --decimal-comma, a number has no point."
     return f"{problem} Write it plainly, with no separator, unit or symbol."

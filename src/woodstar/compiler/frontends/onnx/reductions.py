@@ -8,13 +8,23 @@ import numpy as np
 from woodstar.compiler.builder import Builder, Tensor
 from woodstar.compiler.frontends.onnx.axes import for_axes
 from woodstar.compiler.frontends.onnx.table import OPS, Integers, Lowering, axis_of
+from woodstar.compiler.ir.sizes import greatest
 
 _Reducer = Callable[[Builder, Tensor, Sequence[int], bool], Tensor]
+
+
+def _mean(g: Builder, x: Tensor, axes: Sequence[int], keep: bool) -> Tensor:
+    """ONNX leaves the mean of nothing open. ONNX Runtime's is 0, which an exported EmbeddingBag relies on."""
+    count = greatest(prod(x.shape[axis_of(axis, x.ndim)] for axis in axes), 1)
+    if x.dtype.kind == "f":
+        return g.sum(x, axes, keep) / count
+    return g.cast(g.trunc_divide(g.sum(g.cast(x, np.int64), axes, keep), count), x.dtype)
+
 
 _REDUCERS: dict[str, _Reducer] = {
     "Sum": lambda g, x, axes, keep: g.sum(x, axes, keep),
     "Prod": lambda g, x, axes, keep: g.prod(x, axes, keep),
-    "Mean": lambda g, x, axes, keep: g.mean(x, axes, keep),
+    "Mean": _mean,
     "Max": lambda g, x, axes, keep: (g.any if x.dtype == np.bool_ else g.max)(x, axes, keep),
     "Min": lambda g, x, axes, keep: (g.all if x.dtype == np.bool_ else g.min)(x, axes, keep),
     "L1": lambda g, x, axes, keep: g.sum(abs(x), axes, keep),

@@ -23,7 +23,7 @@ OPS.update(
     Transpose=lambda g, x, *, perm=None: g.transpose(x, perm),
     Concat=lambda g, x, *rest, axis: g.concat([x, *rest], axis),
     Tile=lambda g, x, repeats: g.tile(x, g.sizes(repeats)),
-    Expand=lambda g, x, shape: g.broadcast_to(x, g.broadcast_shapes(x.shape, g.sizes(shape))),
+    Expand=lambda g, x, shape: g.broadcast_to(x, g.broadcast_shapes(x.shape, g.sizes(shape), checked=True)),
     Unsqueeze=lambda g, x, axes: for_axes(
         g, axes, x.ndim + fixed(_count(axes), "the number of its axes"), lambda which: g.expand_dims(x, which)
     ),

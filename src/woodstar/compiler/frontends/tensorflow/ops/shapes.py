@@ -45,7 +45,7 @@ define(
         "ParallelConcat": lambda g, *inputs: g.concat(inputs),
         "Tile": lambda g, x, repeats: g.tile(x, repeats),
         "BroadcastTo": lambda g, x, shape: g.broadcast_to(x, shape),
-        "BroadcastArgs": lambda g, a, b: g.cast(g.broadcast_shapes(a, b), a.dtype),
+        "BroadcastArgs": lambda g, a, b: g.cast(g.broadcast_shapes(a, b, checked=True), a.dtype),
         "Fill": lambda g, shape, value: g.broadcast_to(value, shape if shape.ndim else [shape]),
         "ZerosLike": lambda g, x: g.zeros(x.shape, x.dtype),
         "OnesLike": lambda g, x: g.full(x.shape, 1, x.dtype),
