@@ -60,6 +60,8 @@ def test_parts_and_the_developer_role(vocab):
     messages = [{"role": "developer", "content": [{"type": "text", "text": "a"}, {"type": "text", "text": "b"}]}]
     assert template(TURNS, vocab).render(messages) == "<s>system: a\nb </s>"
     assert template("{{ messages[0].role == 'developer' }}", vocab).render(messages) == "True"
+    both = [{"role": "system", "content": "c"}, *messages]
+    assert template("{{ messages[0].content }} {{ messages | length }}", vocab).render(both) == "c\n\na\nb 1"
 
 
 def test_todays_date(vocab):

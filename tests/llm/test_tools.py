@@ -6,9 +6,13 @@ import jsonschema
 import pytest
 
 from tests.llm.scripted import TEMPLATES, TOOLS, WEATHER, Script, write_model
+from tests.vocab.samples import ours, sentencepiece_tokenizer
 from woodstar import LLM, WoodstarError
 from woodstar.llm.dialect import find_tool_format
+from woodstar.llm.reply import Reply, Shape
 from woodstar.llm.results import join_pieces
+from woodstar.llm.token_table import TokenTable
+from woodstar.llm.tools import check_tools
 
 ASK = [{"role": "user", "content": "Rain?"}]
 NO_THINKING = {"chat_template_kwargs": {"enable_thinking": False}}
@@ -101,6 +105,41 @@ def test_a_required_call_fits_its_schema_whatever_the_model_prefers(answer, name
         (call,) = done.tool_calls
         jsonschema.validate(call.arguments, parameters)
         assert (call.name, done.text, done.finish_reason) == ("weather", "", "tool_calls")
+
+
+def thought(name, text, opened=False):
+    opener, closer = ("[THINK]", "[/THINK]") if name == "mistral_named" else ("<think>", "</think>")
+    return f"{text}{closer}\n\n" if opened else f"\n{opener}{text}{closer}\n\n"
+
+
+@pytest.mark.parametrize("opened", [None, True])
+@pytest.mark.parametrize("name", TEMPLATES)
+def test_a_strict_tool_binds_a_call_but_not_the_reasoning_before_it(answer, name, opened):
+    musing, call = "I may use <tool_call> or <function here.", TWO_CALLS[name].partition("; ")[0]
+    options = {"tools": tools(strict=True), "chat_template_kwargs": {"enable_thinking": opened}}
+    done = answer(name, thought(name, musing, opened) + call, **options)
+    assert (done.reasoning, done.text, done.tool_calls[0].arguments) == (musing, "", OSLO)
+    done = answer(name, thought(name, "Hm", opened) + call.replace("weather", "feather"), **options)
+    assert {call.name for call in done.tool_calls} == {"weather"}
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("tags", "I write <tool_call> tags."),
+        ("granite", "Not <tool_call> but <|tool_call|> is mine."),
+        ("llama", "Not <|python_tag|>print(1)"),
+        ("mistral_list", "After [TOOL_CALLS] comes a list."),
+        ("mistral_named", "After [TOOL_CALLS] comes a name."),
+        ("qwen_coder", "In `<tool_call>` comes <function= and a name."),
+        ("minicpm", "It printed <function name_of at 0x7f> and <functions>."),
+    ],
+)
+def test_a_marker_in_prose_stays_text_and_hides_no_later_call(answer, name, text):
+    calls = [("weather", OSLO), ("weather", LIMA)]
+    assert summary(answer(name, f"{text}\n{TWO_CALLS[name]}", tools=TOOLS)) == ("", text, calls, "tool_calls")
+    cut_off = f"{text} {TWO_CALLS[name][:19]}"
+    assert summary(answer(name, cut_off, tools=TOOLS)) == ("", cut_off, [], "stop")
 
 
 @pytest.mark.parametrize("name", TEMPLATES)
@@ -224,6 +263,32 @@ def test_calls_are_written_out_for_a_template_that_would_drop_them(speakers):
     ids = llm._prompts.template.encode(history()).tolist()
     assert '<|tool_call|>[{"name": "weather", "arguments": {"town": "<|im_end|>"}}]' in llm.vocab.decode(ids)
     assert [ids.count(llm.vocab.token_to_id(token)) for token in ("<|tool_call|>", "<|im_end|>")] == [1, 3]
+
+
+def test_llama_is_shown_one_call_a_turn_each_with_its_result(speakers):
+    calls = [{"id": id, "function": {"name": "weather", "arguments": {"town": id}}} for id in "ab"]
+    results = [{"role": "tool", "tool_call_id": id, "content": id.upper()} for id in "ba"]
+    turns = [
+        ({"role": "assistant", "tool_calls": [call]}, result) for call, result in zip(calls, results[::-1], strict=True)
+    ]
+    render = speakers["llama"][0]._prompts.template.render
+    assert render([*ASK, {"role": "assistant", "tool_calls": calls}, *results, *ASK]) == render(
+        [*ASK, *turns[0], *turns[1], *ASK]
+    )
+
+
+def test_a_tool_needs_no_description_and_no_parameters_whatever_the_template_reads(tmp_path):
+    reads = "{% for t in tools %}{{ t.function.description + t.function.parameters.properties | tojson }}{% endfor %}"
+    llm = LLM(write_model(tmp_path, reads + TEMPLATES["tags"]), threads=1)
+    assert llm.chat(ASK, tools=[{"name": "clock"}], tool_choice="required", **NO_THINKING).tool_calls[0].arguments == {}
+
+
+def test_a_continued_message_keeps_sentencepieces_first_space_with_tools_too(tmp_path):
+    vocab = ours(sentencepiece_tokenizer(), tmp_path)
+    shape = Shape(None, find_tool_format(TEMPLATES["tags"]), check_tools(TOOLS, "auto", True))
+    for continues, text in (True, " dry"), (False, "dry"):
+        reply = Reply(TokenTable(vocab, len(vocab), frozenset()), shape, (), continues=continues)
+        assert "".join(map(reply.push, vocab.encode("dry"))) + reply.finish() == text
 
 
 def test_any_id_suits_mistral(answer):

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Mapping
+from itertools import takewhile
 from typing import Any
 
 from woodstar.errors import WoodstarError
@@ -30,7 +31,12 @@ def map_strings(value: object, change: Callable[[str], str], depth: int = 0) -> 
 def plain_messages(messages: object, *, knows_developer: bool) -> list[dict[str, Any]]:
     if not isinstance(messages, list | tuple) or not messages:
         raise WoodstarError(f"messages is {messages!r:.80}, and should be a list of one or more like {_EXAMPLE}.")
-    return [_plain(message, f"messages[{index}]", knows_developer) for index, message in enumerate(messages)]
+    plain = [_plain(message, f"messages[{index}]", knows_developer) for index, message in enumerate(messages)]
+    opening = list(takewhile(lambda message: message["role"] == "system", plain))
+    if any(message["role"] == "developer" for message in messages[: len(opening)]):
+        # Many templates take one system message, and refuse or drop another.
+        plain[: len(opening)] = [opening[0] | {"content": "\n\n".join(message["content"] for message in opening)}]
+    return plain
 
 
 def _plain(given: object, where: str, knows_developer: bool) -> dict[str, Any]:

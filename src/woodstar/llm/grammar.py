@@ -60,11 +60,17 @@ class Lark:
         parts = filter(None, self._pattern.split(text))
         return " ".join(f"<[{self._controls[part]}]>" if part in self._controls else json.dumps(part) for part in parts)
 
-    def through(self, marker: str) -> str:
-        """Any text, up to and with the first `marker`."""
+    def through(self, marker: str, text: str = text) -> str:
+        """Any `text`, up to and with the first `marker`."""
         head = self._pattern.split(marker)[0]
-        before = self._rule(f"TEXT {json.dumps(head)}", "[lazy]") if head else "TEXT"
+        before = self._rule(f"{text} {json.dumps(head)}", "[lazy]") if head else text
         return f"{before} {self.literal(marker[len(head) :])}"
+
+    def text_without(self, starts: Iterable[str]) -> str:
+        """Text that begins with no white space and with none of `starts`."""
+        name, refused = f"TEXT{len(self._rules)}", " | ".join([r"/\s/", *map(json.dumps, starts)])
+        self._rules.append(f"{name}: TEXT & ~(({refused}) TEXT)")
+        return name
 
     def json(self, schema: Mapping[str, Any], *, lenient: bool = False) -> str:
         """A `lenient` one passes over keywords that llguidance lacks."""

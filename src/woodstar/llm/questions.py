@@ -110,7 +110,8 @@ class Questions:
         if question.shape is not None:
             from woodstar.llm.reply import Reply
 
-            return Answer(request, reply=Reply(self.table, question.shape, settings.stop))
+            reply = Reply(self.table, question.shape, settings.stop, continues=question.continues)
+            return Answer(request, reply=reply)
         if self._prompts.vocab is None and not settings.stop:
             return Answer(request)
         return Answer(

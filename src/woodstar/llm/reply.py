@@ -66,9 +66,13 @@ class Shape:
             if self.format.bare:
                 raise WoodstarError("This model's tool calls are bare JSON, so it takes tools or a schema, not both.")
             return f"{space} {lark.either([lark.json(schema), *at_once])}"
+        # Reasoning must not pass for the text before a call, or else a marker in it would force one there.
+        starts = [] if self.thought is None or self.thought.closed else [self.thought.opener]
         if self.format.bare:
-            return lark.either([*at_once, r"/[^{\s](?s:.*)/"])
-        return lark.either([lark.text, *(f"{lark.through(opener)} {rest}" for opener, rest in calls.items())])
+            return f"{space} {lark.either([*at_once, lark.text_without(['{', *starts])])}"
+        text = lark.text_without(starts) if starts else lark.text
+        after_text = (f"{lark.through(opener, text)} {rest}" for opener, rest in calls.items())
+        return f"{space} {lark.either([text, *after_text])}"
 
 
 class Reply:
@@ -77,17 +81,18 @@ class Reply:
     It holds back whatever may turn out to be a marker, and white space that may turn out to be next to one.
     """
 
-    def __init__(self, table: TokenTable, shape: Shape, stop: Sequence[str]) -> None:
+    def __init__(self, table: TokenTable, shape: Shape, stop: Sequence[str], *, continues: bool) -> None:
         self.reasoning = ""
         self.tool_calls: list[ToolCall] = []
         self.reasoning_tokens = 0
         self.has_called = False
         self._thought, self._format, self._toolbox = shape.thought, shape.format, shape.toolbox
-        self._stream = TextStream(table.vocab, stop, continuation=False, skip_special=False)
+        self._stream = TextStream(table.vocab, stop, continuation=continues, skip_special=False)
         shown = shape.controls(table).keys() | stop
         self._hidden = {id for token, id in table.controls.items() if token not in shown}
         self._held = ""
         self._text = ""
+        self._gap = ""  # the white space before a marker, which is text unless a call follows
         self._fresh = ""  # what the latest token added
         self._state = self._before_thought if shape.thought is None or not shape.thought.open else self._thought_start
 
@@ -108,7 +113,7 @@ class Reply:
         if self._is_thinking:
             self.reasoning += held.rstrip()
             return text
-        return text if self._state == self._after_call else text + held
+        return text if self._state == self._after_call else text + self._gap + held
 
     @property
     def _is_thinking(self) -> bool:
@@ -144,7 +149,7 @@ class Reply:
         before, found = self._take_before((self._thought.closer,))
         self.reasoning += before
         if found:
-            self._held, self._state = self._held[len(self._thought.closer) :], self._after_thought
+            self._held, self._gap, self._state = self._held[len(self._thought.closer) :], "", self._after_thought
 
     def _after_thought(self) -> None:
         self._held = self._held.lstrip()
@@ -169,6 +174,10 @@ class Reply:
     def _in_call(self) -> None:
         assert self._format is not None
         assert self._toolbox is not None
+        if mention := self._format.mention.match(self._held):
+            self._text += self._gap + mention[0]
+            self._held, self._gap, self._state = self._held[mention.end() :], "", self._in_text
+            return
         if not any(character in self._fresh for character in self._format.last_characters):
             return
         found = self._format.read(self._held, self._toolbox.usable)
@@ -178,7 +187,7 @@ class Reply:
         calls, end = found
         for name, arguments in calls if self._toolbox.parallel else calls[:1]:
             self.tool_calls.append(ToolCall(id=f"call_{os.urandom(12).hex()}", name=name, arguments=arguments))
-        self.has_called = True
+        self.has_called, self._gap = True, ""
         self._held, self._state = self._held[end:] if self._toolbox.parallel else "", self._after_call
 
     def _after_call(self) -> None:
@@ -194,8 +203,9 @@ class Reply:
         held = self._held
         starts = [start for marker in markers if (start := held.find(marker)) >= 0]
         if starts:
-            self._held = held[min(starts) :]
-            return held[: min(starts)].rstrip(), True
+            before = held[: min(starts)].rstrip()
+            self._gap, self._held = held[len(before) : min(starts)], held[min(starts) :]
+            return before, True
         tails = range(max(0, len(held) - max(map(len, markers))), len(held) + 1)
         unsure = next(start for start in tails if any(marker.startswith(held[start:]) for marker in markers))
         before = held[:unsure].rstrip()

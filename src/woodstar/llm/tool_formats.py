@@ -20,6 +20,7 @@ Tools = Mapping[str, Tool]
 
 class ToolFormat(ABC):
     openers: ClassVar[tuple[str, ...]]  # each begins a call
+    mention: ClassVar[re.Pattern[str]]  # matches an opener once what follows shows that it begins no call
     closers: ClassVar[tuple[str, ...]] = ()  # may follow a call that is already whole
     inner: ClassVar[tuple[str, ...]] = ()  # the other markers, any of which may be a control token
     bare: ClassVar[bool] = False  # an answer that begins with a brace may be a call
@@ -106,6 +107,8 @@ def _call_object(lark: "Lark", tools: Sequence[Signature], key: str = "arguments
 
 
 class _Json(ToolFormat):
+    mention = re.compile(r"(?:<[^>]+>|\[TOOL_CALLS\])(?=\s*[^\s{\[])")
+
     def read(self, text: str, tools: Tools) -> Found:
         return _read_calls(text, next((len(opener) for opener in self.openers if text.startswith(opener)), 0))
 
@@ -148,6 +151,7 @@ class MistralNamed(ToolFormat):
     """[TOOL_CALLS]f[ARGS]{...}, perhaps with [CALL_ID] and an id after the name."""
 
     openers = ("[TOOL_CALLS]",)
+    mention = re.compile(r"\[TOOL_CALLS\](?=\s*[^\s\[]+\s)")
     inner = ("[ARGS]", "[CALL_ID]")
     _HEAD = re.compile(r"\[TOOL_CALLS\]\s*([^\s\[]+)(?:\[CALL_ID\]\w*)?\[ARGS\]")
 

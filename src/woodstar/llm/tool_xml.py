@@ -80,6 +80,7 @@ class QwenCoder(_Xml):
     """
 
     openers = ("<tool_call>", "<function=")
+    mention = re.compile(r"<tool_call>(?=\s*[^\s<])|<function=(?=[^\s<>]*[\s<])")
     closers = ("</tool_call>",)
     inner = ("<parameter=", "</parameter>", "</function>")
     function, parameter, parameter_end, gap = "<function={}>", "<parameter={}>", "</parameter>", "\n"
@@ -102,6 +103,7 @@ class MiniCpm(_Xml):
     """<function name="f"><param name="key">value</param></function>. A value may be in a CDATA section."""
 
     openers = ("<function",)
+    mention = re.compile(r'<function(?=\S|\s+(?!name=")\S.{5})', re.DOTALL)
     inner = ("<param", "</param>", "</function>")
     function, parameter, parameter_end, gap = '<function name="{}">', '<param name="{}">', "</param>", ""
     _function = re.compile(r'<function\s+name="([^\s"]+)"\s*>')

@@ -40,7 +40,7 @@ def check_tools(tools: object, choice: object, parallel: object) -> Toolbox:
         name = function["name"]
         if name in usable:
             raise WoodstarError(f"Two tools are named {name!r}. Give each a name of its own.")
-        parameters = {"type": "object", **(function.get("parameters") or _NO_PARAMETERS)}
+        parameters = {"type": "object", **function["parameters"]}
         usable[name] = Tool(name, parameters, function.get("strict") is True)
     several = flag("parallel_tool_calls", parallel)
     match choice:
@@ -73,7 +73,8 @@ def _described(tool: object, where: str) -> dict[str, Any]:
         and isinstance(parameters.get("required", []), list)
     ):
         raise refusal(f"The schema of {where}'s parameters", parameters, "the JSON schema of an object")
-    return {
-        "type": "function",
-        "function": {key: value for key, value in function.items() if key != "type" and value is not None},
-    }
+    given = {key: value for key, value in function.items() if key != "type" and value is not None}
+    # Clients may leave these out, and some templates fail without them.
+    given.setdefault("description", "")
+    given["parameters"] = parameters or _NO_PARAMETERS
+    return {"type": "function", "function": given}
