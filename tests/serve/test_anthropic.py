@@ -53,6 +53,20 @@ def test_a_round_of_tool_calls(forecaster, client, create):
     assert counted.input_tokens == prompt_tokens(second)
 
 
+def test_consecutive_messages_in_one_role_are_one_turn(forecaster, create):
+    def messages(role, *contents):
+        return [{"role": role, "content": content} for content in contents]
+
+    calls = [{"type": "tool_use", "id": town, "name": "weather", "input": {"town": town}} for town in RESULTS]
+    results = [{"type": "tool_result", "tool_use_id": town, "content": RESULTS[town]} for town in RESULTS]
+    said = [{"type": "thinking", "thinking": "Hm", "signature": ""}, {"type": "text", "text": "Looking."}, *calls]
+    apart = messages("assistant", *([block] for block in said)) + messages("user", *([one] for one in results))
+    create(tools=TOOLS, messages=messages("user", "a", "b") + apart)
+    create(tools=TOOLS, messages=messages("user", "a\nb") + messages("assistant", said) + messages("user", results))
+    first, second = forecaster.script.prompts
+    assert first == second
+
+
 def test_each_way_to_end_is_named(server, create):
     server.script.says = "one, two, three"
     stopped, cut = create(stop_sequences=["three", "wo,"]), create(max_tokens=2)

@@ -86,6 +86,30 @@ def test_a_response_goes_through_a_round_of_tool_calls(forecaster, client, strea
     assert "system\nBe brief.\n\nBe kind." in forecaster.script.prompts[-1]
 
 
+def test_a_response_takes_what_codex_sends(forecaster, client):
+    others = [{"type": "web_search"}, {"type": "custom", "name": "apply_patch"}]
+    items = [{"role": "user", "content": text} for text in ("<environment_context/>", "Hi")]
+    fields = {"input": items, "tools": [*others, {"type": "function", "strict": False, **WEATHER}]}
+    assert respond(client, True, **fields).output[-1].name == "weather"
+    (prompt,) = forecaster.script.prompts
+    assert ("user\n<environment_context/>\n\nHi<|im_end|>" in prompt, "apply_patch" in prompt) == (True, False)
+    for choice in others:
+        with pytest.raises(openai.BadRequestError, match="only a tool of type function"):
+            respond(client, False, tool_choice=choice, **fields)
+
+
+@pytest.mark.parametrize("field", [{"add_generation_prompt": False}, {"bad_words": ["a"]}])
+def test_other_servers_fields_that_change_the_answer_are_refused(server, field):
+    assert [server.send(CHAT, {"messages": HELLO, "max_tokens": 1, **field}).json["error"]["param"]] == list(field)
+
+
+def test_an_event_is_one_line_however_a_client_splits_lines(server):
+    server.script.says = "a\x85b\u2028c\u2029d"
+    lines = server.send(CHAT, {"messages": HELLO, "stream": True}).text.splitlines()
+    chunks = [json.loads(line.removeprefix("data: ")) for line in lines if line.startswith("data: {")]
+    assert "".join(chunk["choices"][0]["delta"].get("content", "") for chunk in chunks) == server.script.says
+
+
 def test_a_stream_sends_the_role_and_each_call_once_and_then_the_usage(forecaster):
     body = {"messages": HELLO, "tools": TOOLS, "stream": True, "stream_options": {"include_usage": True}}
     reply = forecaster.send(CHAT, body)

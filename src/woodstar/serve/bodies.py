@@ -22,7 +22,9 @@ def json_response(value: object, status: int = 200, headers: Mapping[str, str] |
 
 
 def event(data: object) -> str:
-    return f"data: {to_json(data)}\n\n"
+    """Clients that read lines with `str.splitlines`, as httpx does, would cut an event at these three characters."""
+    line = to_json(data).replace("\x85", r"\u0085").replace("\u2028", r"\u2028").replace("\u2029", r"\u2029")
+    return f"data: {line}\n\n"
 
 
 def named_event(name: str, /, **fields: object) -> str:

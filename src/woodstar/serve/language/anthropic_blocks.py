@@ -14,14 +14,27 @@ def messages_of(given: list[JsonObject], system: str | list[JsonObject]) -> list
     for index, message in enumerate(given):
         match message:
             case {"role": "user" | "assistant" | "system" as role, "content": str(text)}:
-                messages.append({"role": role, "content": text})
+                turn = [{"role": role, "content": [{"type": "text", "text": text}]}]
             case {"role": "user" | "assistant" | "system" as role, "content": list(blocks)}:
-                messages += _turn(role, blocks, f"messages[{index}]")
+                turn = _turn(role, blocks, f"messages[{index}]")
             case _:
                 raise Refusal(400, f"messages[{index}] needs a role, user or assistant, and content.", param="messages")
+        if index and turn[0]["role"] == messages[-1]["role"] != "tool":
+            _join(messages[-1], turn.pop(0))
+        messages += turn
     if not given:
         raise Refusal(400, "messages must have at least one message.", param="messages")
+    for message in messages:
+        if "reasoning_content" in message:  # only now, since adding to a long text block by block is quadratic
+            message["reasoning_content"] = "".join(message["reasoning_content"])
     return messages
+
+
+def _join(first: JsonObject, second: JsonObject) -> None:
+    """The protocol makes one turn of consecutive messages in one role, and many templates refuse two."""
+    for key in ("content", "reasoning_content", "tool_calls"):
+        if key in second:
+            first.setdefault(key, []).extend(second[key])
 
 
 def _turn(role: str, blocks: list[object], where: str) -> list[JsonObject]:
@@ -33,7 +46,7 @@ def _turn(role: str, blocks: list[object], where: str) -> list[JsonObject]:
             case {"type": "text"}:
                 message["content"].append(block)
             case {"type": "thinking", "thinking": str(text)}:
-                message["reasoning_content"] = message.get("reasoning_content", "") + text
+                message.setdefault("reasoning_content", []).append(text)
             case {"type": "redacted_thinking"}:
                 pass
             case {"type": "tool_use", "id": str(id), "name": str(name), "input": dict(arguments)}:

@@ -31,6 +31,7 @@ class _Fields(CompletionFields):
     parallel_tool_calls: bool | None = None
     reasoning_effort: str | None = None
     continue_final_message: bool | None = None
+    add_generation_prompt: bool = True
 
 
 class ChatCompletions(CompletionAdapter):
@@ -40,6 +41,9 @@ class ChatCompletions(CompletionAdapter):
         fields = _Fields.parse(body)
         if fields.top_logprobs and not fields.logprobs:
             raise Refusal(400, "top_logprobs needs logprobs to be true.", param="top_logprobs")
+        if not (fields.add_generation_prompt or fields.continue_final_message):
+            message = "add_generation_prompt can be false only with continue_final_message."
+            raise Refusal(400, message, code="unsupported_parameter", param="add_generation_prompt")
         options = fields.options(fields.max_completion_tokens, fields.max_tokens, fields.n_predict) | {
             "logprobs": fields.top_logprobs if fields.logprobs else None,
             "tools": fields.tools,

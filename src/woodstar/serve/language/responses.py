@@ -45,8 +45,9 @@ class Responses(Adapter):
             "max_tokens": fields.max_output_tokens,
             "logprobs": fields.top_logprobs if scored else None,
             "json_schema": schema_of((fields.text or {}).get("format"), "text.format"),
-            "tools": fields.tools,
-            "tool_choice": choice if isinstance(choice, str) else {"function": choice},
+            # Codex offers web search and the like with every request. As in llama-server, the model never sees them.
+            "tools": [tool for tool in fields.tools if tool.get("type", "function") == "function"],
+            "tool_choice": choice if isinstance(choice, str) else _named(choice),
             "parallel_tool_calls": fields.parallel_tool_calls,
             "chat_template_kwargs": fields.template_variables(effort=(fields.reasoning or {}).get("effort")),
         }
@@ -169,3 +170,9 @@ class Responses(Adapter):
 
 def _status(answer: Piece | Completion) -> str:
     return "incomplete" if answer.finish_reason == "length" else "completed"
+
+
+def _named(choice: JsonObject) -> JsonObject:
+    if choice.get("type", "function") != "function":
+        raise Refusal(400, "tool_choice can name only a tool of type function.", param="tool_choice")
+    return {"function": choice}
