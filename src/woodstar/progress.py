@@ -30,7 +30,7 @@ def note(text: str, *, end: str = "\n") -> None:
     if sys.stderr is not None:
         with suppress(OSError, ValueError):
             erase_bar = "\r\x1b[2K" if _last_line.locked() else ""
-            print(erase_bar + printable(text), end=end, file=sys.stderr, flush=True)
+            print(erase_bar + printable(text) + end, end="", file=sys.stderr, flush=True)  # one write, among processes
 
 
 class Bar:

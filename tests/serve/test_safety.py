@@ -182,6 +182,20 @@ def test_a_connection_without_a_whole_request_is_closed_but_not_one_that_is_answ
             assert not select.select([answered], [], [], 0)[0]
 
 
+def test_endless_headers_are_refused_and_an_offer_of_http2_is_declined(server):
+    def exchange(*pieces):
+        with socket.create_connection(("127.0.0.1", server.port), timeout=30) as connection:
+            for piece in pieces:
+                connection.sendall(piece)
+            return connection.recv(1000)
+
+    assert b"headers are over 64,000" in exchange(b"GET /health HTTP/1.1\r\nHost: localhost\r\nA: " + b"a" * 64_000)
+    assert exchange(b"CONNECT localhost:1 HTTP/1.1\r\nHost: localhost\r\n\r\n").startswith(b"HTTP/1.1 400")
+    offer = {"Connection": "Upgrade, HTTP2-Settings", "Upgrade": "h2c", "HTTP2_Settings": "AAEAAEAA"}
+    for content in "a", "a" * 200_000:
+        assert server.send("/tokenize", {"content": content}, **offer).json["tokens"][0] == ord("a")
+
+
 def damaged(value, rng):
     """A copy with one value somewhere in it replaced or removed."""
     if not (isinstance(value, dict | list) and value) or rng.random() < 0.15:

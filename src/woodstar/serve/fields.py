@@ -7,11 +7,14 @@ from typing import Annotated, Any, ClassVar, Self, TypeVar
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from pydantic_core import from_json
 from starlette.requests import ClientDisconnect, Request
+from starlette.types import Receive, Scope
 
 from woodstar.serve import settings
 from woodstar.serve.refusals import Refusal
 
 CLIENT_LEFT = 499  # nginx's status for the log
+# In a request's scope once all of its body is here. It holds the tasks of all the requests that the worker has.
+ARRIVED = "woodstar.arrived"
 
 _Item = TypeVar("_Item")
 
@@ -22,7 +25,11 @@ ListOf = Annotated[list[_Item], Field(fail_fast=True)]
 Unsupported = dict[str, tuple[object, ...]]
 
 
-async def read_body(request: Request) -> bytes:
+async def read_body(scope: Scope, receive: Receive) -> bytes:
+    if ARRIVED in scope and (message := await receive())["type"] == "http.request":
+        require_small(len(message["body"]))
+        return bytes(message["body"])
+    request = Request(scope, receive)
     require_small(int(request.headers.get("content-length", 0)))
     chunks, size = [], 0
     try:

@@ -5,6 +5,7 @@ import ipaddress
 import re
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Receive, Scope, Send
@@ -35,19 +36,26 @@ class CheckCaller:
 
     def __init__(self, app: ASGIApp, settings: Settings, on_loopback: bool) -> None:
         self._app, self._origins, self._on_loopback = app, settings.origins, on_loopback
+        self._app_for = lru_cache(maxsize=16)(self._choose_app)
         self._names = {settings.host.lower(), *(_name(origin.partition("://")[2]) for origin in settings.origins)} - {
             ""
         }
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        headers = Headers(scope=scope)
-        host, origin = headers.get("host", "").lower(), headers.get("origin")
+        headers = dict(reversed(scope["headers"]))  # of several with one name, the first
+        await self._app_for(headers.get(b"host", b""), headers.get(b"origin"))(scope, receive, send)
+
+    def _choose_app(self, given_host: bytes, given_origin: bytes | None) -> ASGIApp:
+        host, origin = (
+            given_host.decode("latin-1").lower(),
+            None if given_origin is None else given_origin.decode("latin-1"),
+        )
         app = self._app
         if self._on_loopback and not (is_loopback(_name(host)) or _name(host) in self._names):
             app = Refusal(403, f"This server is not {host[:100]!r}. Use localhost, or see --allow-origin.").send
         elif origin is not None and not self._allows(origin, host):
             app = Refusal(403, f"Pages from {origin[:100]!r} may not use this server. See --allow-origin.").send
-        await app(scope, receive, send)
+        return app
 
     def _allows(self, origin: str, host: str) -> bool:
         return origin in (f"http://{host}", f"https://{host}", *self._origins) or "*" in self._origins

@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from functools import lru_cache
 from time import perf_counter
 from typing import Literal
 from urllib.parse import quote
@@ -107,9 +108,16 @@ class Observe:
             report(self._metrics, route, asked, client, record, record.status or sent, perf_counter() - start)
 
 
+@lru_cache(maxsize=1024)
+def _series(metrics: Metrics, route: str, model: str, status: int) -> tuple[Counter, Histogram]:
+    """Looking up labels takes longer than counting."""
+    return metrics.requests.labels(route, model, status), metrics.seconds.labels(route, model)
+
+
 def report(metrics: Metrics, route: str, asked: str, client: str, record: Record, status: int, seconds: float) -> None:
-    metrics.requests.labels(route, record.model, status).inc()
-    metrics.seconds.labels(route, record.model).observe(seconds)
+    count, durations = _series(metrics, route, record.model, status)
+    count.inc()
+    durations.observe(seconds)
     if status == 200 and route in _PROBES:
         return
     facts = {"worker": os.getpid()} | ({"model": record.model} if record.model else {}) | record.counts

@@ -8,6 +8,7 @@ from woodstar.errors import WoodstarError
 KEY_VARIABLE = "WOODSTAR_API_KEY"
 
 MAX_BODY_BYTES = 16_000_000
+MAX_HEAD_BYTES = 64_000  # of headers that have not ended
 BODY_SECONDS = 30  # for a body to arrive
 STALLED_SECONDS = 60  # for a client to take in what it was sent
 KEEP_ALIVE_SECONDS = 75  # longer than clients and proxies keep an idle connection, so that they close it first

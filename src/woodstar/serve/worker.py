@@ -8,10 +8,10 @@ from contextlib import AsyncExitStack, contextmanager
 from functools import partial
 
 import uvicorn
-from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from woodstar.serve.app import make_app
 from woodstar.serve.catalog import Catalog
+from woodstar.serve.connection import Connection
 from woodstar.serve.guard import is_loopback
 from woodstar.serve.listener import FairListener, Loads
 from woodstar.serve.metrics import Metrics
@@ -20,23 +20,6 @@ from woodstar.serve.site import make_site
 
 # They parse requests and render templates. More would only queue for the GIL, ahead of the thread that runs steps.
 _PREPARING_THREADS = 4
-
-
-class _Http(H11Protocol):
-    """h11 limits the size of headers. This limits their time: uvicorn alone would wait for them for ever."""
-
-    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
-        super().connection_made(transport)
-        self.timeout_keep_alive_task = self.loop.call_later(self.timeout_keep_alive, self.timeout_keep_alive_handler)
-
-    def connection_lost(self, exc: Exception | None) -> None:
-        self._unset_keepalive_if_required()  # after a reset, the timer would keep the last request in memory
-        super().connection_lost(exc)
-
-    def data_received(self, data: bytes) -> None:
-        """It leaves the idle timer running. `handle_events` stops that once a request's headers are whole."""
-        self.conn.receive_data(data)
-        self.handle_events()
 
 
 class Worker(uvicorn.Server):
@@ -58,7 +41,7 @@ class Worker(uvicorn.Server):
         self._listener = FairListener(bound, loads, number)
         config = uvicorn.Config(
             make_app(self._site, on_loopback=is_loopback(self._listener.getsockname()[0])),
-            http=_Http,
+            http=Connection,
             ws="none",
             lifespan="off",
             interface="asgi3",

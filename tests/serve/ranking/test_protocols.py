@@ -223,7 +223,7 @@ PREDICT, CLASSIFY, INFER = "/v1/models/lookup:predict", "/v1/models/shop:classif
         (INFER, tensor(shape=[2, 2]), 400, "has 2 values"),
         (INFER, tensor(datatype="INT4"), 400, "not one of"),
         (INFER, tensor(data=None), 400, "neither data"),
-        (INFER, tensor(parameters={"binary_data_size": 16}), 400, "not within the body"),
+        (INFER, tensor(parameters={"binary_data_size": 16}), 400, "add up to"),
         (INFER, tensor(parameters={"shared_memory_region": "r"}), 400, "no shared_memory_region"),
         (INFER, {"inputs": tensor()["inputs"] * 2}, 400, "given twice"),
     ],

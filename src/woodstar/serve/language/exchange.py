@@ -3,7 +3,6 @@
 import asyncio
 from time import monotonic
 
-from starlette.requests import Request
 from starlette.types import Receive, Scope, Send
 
 from woodstar.llm.prompts import PromptTooLong
@@ -33,7 +32,7 @@ class Exchange:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         record: Record = scope["record"]
         with self._site.gate.hold():
-            adapter = await asyncio.to_thread(self._prepare, await read_body(Request(scope, receive)), record)
+            adapter = await asyncio.to_thread(self._prepare, await read_body(scope, receive), record)
             job = adapter.job
             with self._site.gate.hold(len(job.answers) - 1), job.model.working_on(job):
                 watcher = asyncio.create_task(_cancel_on_leaving(job, receive))

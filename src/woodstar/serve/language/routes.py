@@ -39,7 +39,7 @@ def language_routes(site: Site) -> list[Route]:
 
     async def compute(work: Callable[[Catalog, bytes], JsonObject], request: Request) -> Response:
         with site.gate.hold():
-            body = await read_body(request)
+            body = await read_body(request.scope, request.receive)
             return await asyncio.to_thread(lambda: json_response(work(site.catalog, body)))
 
     quick = {"/v1/messages/count_tokens": _count_tokens, "/tokenize": _tokenize, "/detokenize": _detokenize}

@@ -9,6 +9,7 @@ from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass
 from functools import partial
+from math import inf
 from time import perf_counter
 
 from woodstar.formats.signature import MAX_MERGED_ROWS, Signature
@@ -43,9 +44,18 @@ class Batcher:
         self._queue: list[_Waiting] = []
         self._scheduled = False
         self._running = 0
+        self._least_seconds = inf  # of any run, and so about what each costs whatever its rows
         self._short_size = 0  # runs up to this size have lately been short
 
-    async def run(self, inputs: Arrays, size: int, patience: float) -> Arrays:
+    async def run(self, inputs: Arrays, size: int, patience: float, *, is_alone: bool = False) -> Arrays:
+        """`is_alone` says that no other request is about to come here, so this one need not let the loop turn."""
+        if is_alone and size <= self._short_size:
+            start, failed = perf_counter(), True
+            try:
+                results, failed = self._program.run(inputs, signature=self._signature.name), False
+                return results
+            finally:
+                self._learn(size, perf_counter() - start, failed)
         loop = asyncio.get_running_loop()
         waiting = _Waiting(inputs, size, perf_counter() + patience, loop.create_future())
         self._queue.append(waiting)
@@ -82,15 +92,19 @@ class Batcher:
                 waiting.answer.set_exception(outcome)
             else:
                 waiting.answer.set_result(outcome)
-        size = sum(waiting.size for waiting in batch)
+        failed = any(isinstance(outcome, Exception) for outcome in outcomes)
+        self._learn(sum(waiting.size for waiting in batch), seconds, failed)
+
+    def _learn(self, size: int, seconds: float, failed: bool) -> None:
         if seconds > SHORT_SECONDS:
             self._short_size = min(self._short_size, size // 2)
-        elif not any(isinstance(outcome, Exception) for outcome in outcomes):  # a refusal is quick at any size
+        elif not failed:  # a refusal is quick at any size
+            self._least_seconds = min(self._least_seconds, seconds)
             self._short_size = max(self._short_size, size + size // 4)
         self._count_run()
 
     def _batches(self, queue: list[_Waiting]) -> list[list[_Waiting]]:
-        if len(queue) == 1 or self._merger is None:
+        if len(queue) == 1 or self._merger is None or not self._merger.pays(len(queue), self._least_seconds):
             return [[waiting] for waiting in queue]
         batches: list[list[_Waiting]] = []
         filling: dict[Hashable, tuple[list[_Waiting], int]] = {}

@@ -6,7 +6,8 @@ little-endian, and each string follows its length, which has four bytes.
 
 import zlib
 from dataclasses import replace
-from typing import Annotated, Any, ClassVar
+from functools import lru_cache, partial
+from typing import Annotated, Any, ClassVar, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,7 +25,7 @@ from woodstar.serve.ranking.tensor_protos import from_bytes
 from woodstar.serve.ranking.tf_calls import Signatures
 from woodstar.serve.ranking.tf_metadata import sizes_of
 
-LENGTH_HEADER = "inference-header-content-length"
+LENGTH_HEADER = b"inference-header-content-length"
 
 _DATATYPES = {
     "bool": "BOOL",
@@ -33,6 +34,8 @@ _DATATYPES = {
     **{f"{sign}int{bits}": f"{sign.upper()}INT{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)},
 }
 _TYPES = {datatype: (name, np.dtype(object if name == "string" else name)) for name, datatype in _DATATYPES.items()}
+_BY_DTYPE = {dtype: datatype for datatype, (_, dtype) in _TYPES.items()}
+_KEPT_HEADS, _KEPT_HEAD_BYTES = 128, 50_000
 _UNSUPPORTED = ("shared_memory_region", "classification", "sequence_id")
 
 
@@ -72,39 +75,89 @@ def inflated(body: bytes, encoding: str) -> bytes:
     return data
 
 
-def infer(
-    identity: JsonObject, signatures: Signatures, body: bytes, json_length: str | None
-) -> Call[tuple[bytes, int | None]]:
-    """Its reply is a body, and the length of its JSON if tensors follow that."""
-    if json_length is not None and not (json_length.isascii() and json_length.isdecimal() and len(json_length) < 12):
-        raise WoodstarError("Inference-Header-Content-Length is not a number of bytes.")
-    start = int(json_length or 0) or len(body)
-    fields = _Fields.parse(body[:start])
+class _Tensor(NamedTuple):
+    """An input. It has its `values` from the JSON, or else its bytes are at `span`, counted from the JSON's end."""
+
+    name: str
+    dtype: np.dtype[Any]
+    shape: list[int]
+    elements: int
+    values: NDArray[Any] | None
+    span: slice
+
+
+class _Head(NamedTuple):
+    """All that a request's JSON says. `binary` has the outputs that are asked for, and the form of each."""
+
+    signature: Signature
+    tensors: list[_Tensor]
+    binary_bytes: int
+    binary: dict[str, bool]
+    id: str | None
+    patience: float
+
+
+class Inference:
+    """For one version. A client of binary tensors sends the same JSON whenever its shapes are the same."""
+
+    def __init__(self, signatures: Signatures) -> None:
+        self._read = partial(_read_head, signatures)
+        self._recall = lru_cache(_KEPT_HEADS)(self._read)
+
+    def call(self, identity: JsonObject, body: bytes, json_length: bytes | None) -> Call[tuple[bytes, int | None]]:
+        """Its reply is a body, and the length of its JSON if tensors follow that."""
+        if json_length is not None and not (json_length.isdigit() and len(json_length) < 12):
+            raise WoodstarError("Inference-Header-Content-Length is not a number of bytes.")
+        start = int(json_length or 0) or len(body)
+        head = (self._recall if start < min(len(body), _KEPT_HEAD_BYTES) else self._read)(body[:start])
+        if start + head.binary_bytes != len(body):
+            raise WoodstarError(
+                f"The body has {len(body):,} bytes, "
+                f"but its JSON and its binary_data_sizes add up to {start + head.binary_bytes:,}."
+            )
+        data, inputs = body[start:], {}
+        for name, dtype, shape, elements, values, span in head.tensors:
+            array = _from_binary(name, data[span], dtype) if values is None else values  # a copy, which aligns it
+            if array.size != elements:
+                raise WoodstarError(f"The input {name!r} has {array.size:,} values, but the shape {shape}.")
+            inputs[name] = array.reshape(shape)
+        return Call(head.signature, inputs, partial(_reply, identity, head), head.patience)
+
+
+def _read_head(signatures: Signatures, text: bytes) -> _Head:
+    fields = _Fields.parse(text)
     parameters = _parameters(fields.parameters)
     signature = choose_signature(signatures, parameters.get("signature_name"))
-    inputs = _read_inputs(signature, fields.inputs, body, start)
-    all_binary = bool(parameters.get("binary_data_output"))
-    binary = {x["name"]: _parameters(x.get("parameters")).get("binary_data", all_binary) for x in fields.outputs or ()}
-    choose_outputs(signature, binary)
-
-    def reply(results: Arrays) -> tuple[bytes, int | None]:
-        outputs, tensors = list[JsonObject](), list[bytes]()
-        for name in binary or results:
-            array = results[name]
-            datatype = "BYTES" if array.dtype == object else _DATATYPES[array.dtype.name]
-            outputs.append({"name": name, "datatype": datatype, "shape": array.shape})
-            if binary.get(name, all_binary):
-                tensors.append(_to_binary(array))
-                outputs[-1]["parameters"] = {"binary_data_size": len(tensors[-1])}
-            else:
-                outputs[-1]["data"] = _to_list(name, array)
-        head = dump({**identity, **({} if fields.id is None else {"id": fields.id}), "outputs": outputs})
-        return b"".join([head, *tensors]), len(head) if tensors else None
-
+    tensors, size = _read_inputs(signature, fields.inputs)
+    asked = {output["name"]: _parameters(output.get("parameters")) for output in fields.outputs or ()}
+    binary = {
+        name: bool(asked.get(name, {}).get("binary_data", parameters.get("binary_data_output")))
+        for name in choose_outputs(signature, asked) or [spec.name for spec in signature.outputs]
+    }
     timeout = parameters.get("timeout")  # Triton's, in microseconds
-    if isinstance(timeout, int) and 0 < timeout < 1e6 * settings.QUEUE_SECONDS:
-        return Call(signature, inputs, reply, timeout / 1e6)
-    return Call(signature, inputs, reply)
+    is_sooner = isinstance(timeout, int) and 0 < timeout < 1e6 * settings.QUEUE_SECONDS
+    return _Head(
+        signature,
+        tensors,
+        size,
+        binary,
+        fields.id,
+        parameters["timeout"] / 1e6 if is_sooner else settings.QUEUE_SECONDS,
+    )
+
+
+def _reply(identity: JsonObject, head: _Head, results: Arrays) -> tuple[bytes, int | None]:
+    outputs, tensors = list[JsonObject](), list[bytes]()
+    for name, is_binary in head.binary.items():
+        array = results[name]
+        outputs.append({"name": name, "datatype": _BY_DTYPE[array.dtype], "shape": array.shape})
+        if is_binary:
+            tensors.append(_to_binary(array))
+            outputs[-1]["parameters"] = {"binary_data_size": len(tensors[-1])}
+        else:
+            outputs[-1]["data"] = _to_list(name, array)
+    text = dump({**identity, **({} if head.id is None else {"id": head.id}), "outputs": outputs})
+    return b"".join([text, *tensors]), len(text) if tensors else None
 
 
 def describe(signature: Signature) -> JsonObject:
@@ -121,33 +174,25 @@ def _parameters(given: JsonObject | None) -> JsonObject:
     return given or {}
 
 
-def _read_inputs(signature: Signature, tensors: list[_Input], body: bytes, start: int) -> Arrays:
-    specs, allowance = {spec.name: spec for spec in signature.inputs}, Allowance()
-    inputs: dict[str, NDArray[Any]] = {}
-    for tensor in tensors:
-        name, datatype, shape = tensor["name"], tensor["datatype"], tensor["shape"]
-        spec, count = input_spec(specs, name), allowance.take(name, shape)
-        if name in inputs:
+def _read_inputs(signature: Signature, inputs: list[_Input]) -> tuple[list[_Tensor], int]:
+    """Also how many bytes the binary ones have."""
+    specs, allowance, end = {spec.name: spec for spec in signature.inputs}, Allowance(), 0
+    tensors: dict[str, _Tensor] = {}
+    for given in inputs:
+        name, datatype, shape = given["name"], given["datatype"], given["shape"]
+        spec, elements = input_spec(specs, name), allowance.take(name, shape)
+        if name in tensors:
             raise WoodstarError(f"The input {name!r} is given twice.")
         if datatype not in _TYPES:
             raise WoodstarError(f"The datatype of {name!r} is {datatype!r:.40}, not one of {', '.join(_TYPES)}.")
-        type, dtype = _TYPES[datatype]
-        size = _parameters(tensor.get("parameters")).get("binary_data_size")
-        if size is None:
-            if tensor.get("data") is None:
-                raise WoodstarError(f"The input {name!r} has neither data nor a binary_data_size.")
-            values = from_lists(tensor["data"], replace(spec, dtype=type))
-        elif not isinstance(size, int) or not 0 <= size <= len(body) - start:
-            raise WoodstarError(f"The binary_data_size of {name!r} is not within the body.")
-        else:
-            values = _from_binary(name, body[start : start + size], dtype)  # a copy, which aligns it
-            start += size
-        if values.size != count:
-            raise WoodstarError(f"The input {name!r} has {values.size:,} values, but the shape {shape}.")
-        inputs[name] = values.reshape(shape)
-    if start != len(body):
-        raise WoodstarError(f"The body has {len(body):,} bytes, but its JSON and its tensors have {start:,}.")
-    return inputs
+        (type, dtype), values = _TYPES[datatype], None
+        size = _parameters(given.get("parameters")).get("binary_data_size")
+        if size is None and given.get("data") is not None:
+            values, size = from_lists(given["data"], replace(spec, dtype=type)), 0
+        elif not isinstance(size, int) or not 0 <= size <= settings.MAX_BODY_BYTES:
+            raise WoodstarError(f"The input {name!r} has neither data nor a binary_data_size that a body could have.")
+        tensors[name] = _Tensor(name, dtype, shape, elements, values, slice(end, end := end + size))
+    return list(tensors.values()), end
 
 
 def _from_binary(name: str, data: bytes, dtype: np.dtype[Any]) -> NDArray[Any]:

@@ -11,6 +11,9 @@ from woodstar.formats.signature import Signature
 from woodstar.ranking.requests import dtype_of
 from woodstar.serve.ranking.calls import Arrays
 
+# About what NumPy takes to check and shift an input that points at rows, and for one array of one request.
+_SHIFT_SECONDS, _ARRAY_SECONDS = 20e-6, 1.5e-6
+
 
 class Misfit(Exception):
     """A request points beyond its own rows or items, so merged it would reach into another's."""
@@ -33,6 +36,11 @@ class Merger:
         assert signature.merging is not None
         self._names, self._roles = [spec.name for spec in signature.inputs], signature.merging
         self._types = [(dtype_of(spec), len(spec.shape)) for spec in signature.inputs]
+
+    def pays(self, requests: int, run_seconds: float) -> bool:
+        """Whether joining so many takes less time than the runs that it saves. A model may have hundreds of inputs."""
+        shifted = sum(role != "values" for role, _ in self._roles)
+        return (requests - 1) * run_seconds > shifted * _SHIFT_SECONDS + requests * len(self._roles) * _ARRAY_SECONDS
 
     def part(self, inputs: Arrays) -> Part | None:
         """None if it must run alone. The model may, for one, broadcast an input that has a single row."""

@@ -10,6 +10,7 @@ from woodstar.ranking import Program
 from woodstar.serve.fields import JsonObject
 from woodstar.serve.ranking.batching import Batcher
 from woodstar.serve.ranking.calls import Arrays, Call
+from woodstar.serve.ranking.kserve import Inference
 from woodstar.serve.ranking.tf_metadata import signature_map
 from woodstar.serve.refusals import Refusal
 from woodstar.store.ranking_names import ranking_format
@@ -31,13 +32,14 @@ class Version:
         count_run: Callable[[], None],
     ) -> None:
         self.number, self.fingerprint, self.signatures = number, fingerprint, program.signatures
+        self.inference = Inference(self.signatures)
         self.platform = _PLATFORMS[ranking_format(model) or "SavedModel"]
         self.signature_map = signature_map(model, self.signatures)
         self._batchers = {name: Batcher(program, each, threads, count_run) for name, each in self.signatures.items()}
         weakref.finalize(self, program.close).atexit = False
 
-    async def run(self, call: Call[object], size: int) -> Arrays:
-        return await self._batchers[call.signature.name].run(call.inputs, size, call.patience)
+    async def run(self, call: Call[object], size: int, is_alone: bool) -> Arrays:
+        return await self._batchers[call.signature.name].run(call.inputs, size, call.patience, is_alone=is_alone)
 
 
 @dataclass(frozen=True)
