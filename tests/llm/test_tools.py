@@ -344,3 +344,10 @@ def test_a_bad_template_file_is_named(dense, tmp_path, content, message):
     with pytest.raises(WoodstarError, match=message) as caught:
         LLM(dense, chat_template=tmp_path / "t.jinja")
     assert "t.jinja" in str(caught.value)
+
+
+def test_a_config_is_not_taken_for_the_template_in_it(dense, tmp_path):
+    config = tmp_path / "tokenizer_config.json"
+    config.write_text(json.dumps({"chat_template": "{% for m in messages %}{{ m.content }}{% endfor %}"}))
+    with pytest.raises(WoodstarError, match=r"tokenizer_config\.json is JSON"):
+        LLM(dense, chat_template=config)

@@ -37,6 +37,8 @@ def read_template_file(path: Path) -> str:
     from woodstar.llm.chat_files import read_text
     from woodstar.llm.chat_sandbox import require_valid
 
+    if path.suffix.lower() == ".json":  # a config with a template inside is valid Jinja too
+        raise WoodstarError(f"{path} is JSON. Save its chat_template, as plain Jinja, in a file of its own.")
     source = read_text(path)
     require_valid(source, str(path))
     return source

@@ -18,6 +18,7 @@ from tests.serve.ranking.helpers import RankingAddress, in_thread, write_version
 from tests.serve.running import as_command
 from woodstar import Program, WoodstarError
 from woodstar.formats.checksums import masked_crc
+from woodstar.serve.ranking.folders import model_in
 from woodstar.serve.ranking.repository import Repository
 from woodstar.serve.ranking.schema import MESSAGES
 from woodstar.serve.ranking.warming import WARMUP_FILE, warm
@@ -189,3 +190,12 @@ def test_a_start_with_no_working_version_is_one_message(tmp_path):
     command = [sys.executable, "-m", "woodstar", "serve", tmp_path, "--port", "0"]
     done = subprocess.run(command, capture_output=True, text=True, timeout=60)
     assert (done.returncode, "model.onnx" in done.stderr, done.stderr.count("\n")) == (1, True, 1)
+
+
+def test_which_of_two_onnx_files_to_serve_is_never_guessed(tmp_path):
+    version = write_version(tmp_path, 1)
+    (version / "model.onnx").rename(version / "int8.onnx")
+    assert model_in(version) == version / "int8.onnx"
+    shutil.copy(version / "int8.onnx", version / "f32.onnx")
+    with pytest.raises(WoodstarError, match=r"f32\.onnx and int8\.onnx"):
+        model_in(version)

@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 
+from woodstar.errors import WoodstarError
 from woodstar.store.fingerprints import file_identity
 from woodstar.store.ranking_names import ranking_format, ranking_root
 
@@ -27,8 +28,12 @@ def is_ranking(path: Path) -> bool:
 
 
 def model_in(version: Path) -> Path:
-    candidates = (version, *(version / name for name in _MODEL_NAMES), *sorted(version.glob("*.onnx")))
-    return next(filter(ranking_format, candidates), version)
+    if named := next(filter(ranking_format, (version, *(version / name for name in _MODEL_NAMES))), None):
+        return named
+    others = sorted(version.glob("*.onnx"))
+    if len(others) > 1:
+        raise WoodstarError(f"{version} has {others[0].name} and {others[1].name}. Name the one to serve model.onnx.")
+    return others[0] if others else version
 
 
 def fingerprint(version: Path) -> str:
