@@ -7,9 +7,3 @@ from woodstar.store import places
 def no_cache(monkeypatch):
     """An entry is synced to disk, which takes longer than compiling a tiny model."""
     monkeypatch.setattr(places, "cache_folder", lambda: None)
-
-
-@pytest.fixture
-def own_cache(monkeypatch, tmp_path):
-    monkeypatch.setenv("WOODSTAR_CACHE", str(tmp_path / "cache"))
-    return tmp_path / "cache"

@@ -58,7 +58,9 @@ def test_an_empty_bag_has_a_mean_of_zero(tmp_path):
 
 @pytest.mark.parametrize("size", ["n", "3"])
 def test_expand_refuses_sizes_that_do_not_broadcast(tmp_path, size):
-    program = Program(save(tmp_path, f"(float[{size}] x, float[m] z) => (float[?] y) {{ s = Shape(z) y = Expand(x, s) }}"))
+    program = Program(
+        save(tmp_path, f"(float[{size}] x, float[m] z) => (float[?] y) {{ s = Shape(z) y = Expand(x, s) }}")
+    )
     for length in 1, 3:
         assert program.run({"x": [1, 2, 3], "z": np.ones(length)})["y"].tolist() == [1, 2, 3]
     for length in 0, 2, 5:

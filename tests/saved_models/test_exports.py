@@ -32,7 +32,7 @@ def some_rows(request, rows):
 
 
 @pytest.mark.parametrize("name", ["din", "multihot", "wide_deep", "wide_deep_example", "wide_deep_v1"])
-def test_the_zoo_and_a_stream_of_its_rows_on_one_plan(name, monkeypatch):
+def test_the_zoo_and_a_stream_of_its_rows_on_one_plan(name, monkeypatch, own_cache):
     folder, rng, compilations = zoo_folder(name), np.random.default_rng(0), count_compilations(monkeypatch)
     check_cases(folder, "saved_model")
     program = Program(folder / "saved_model")
