@@ -5,9 +5,9 @@
 #include "layout.h"
 
 /* Blocks move between levels in batches. With one thread there are no shared levels, and its cache holds more. */
-enum { MAX_BATCH = SINGLE_THREADED ? 256 : 64, BATCH_BYTES = MAX_BATCH * 512 };
+enum { MAX_BATCH = SINGLE_THREADED ? 256 : 128, BATCH_BYTES = (SINGLE_THREADED ? 128 : 32) * KB };
 /* Room for two batches of each class, with a NULL after them. */
-enum { CACHE_SLOTS = MAX_BATCH * 42 + CLASSES };
+enum { CACHE_SLOTS = MAX_BATCH * (SINGLE_THREADED ? 42 : 35) + CLASSES };
 
 typedef struct {
     uint32_t bytes;
