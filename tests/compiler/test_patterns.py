@@ -125,3 +125,32 @@ def test_the_cheapest_of_several_wins_and_its_work_on_weights_is_done_once():
 def test_a_faulty_pattern_is_refused(change, message):
     with pytest.raises(WoodstarError, match=message):
         explained(all_pairs, replace(PAIRS, **change))
+
+
+def compile_with(find, replacement, dtype, **options):
+    pattern = Pattern(find, replace=replacement, inputs=[(dtype, [None, 32])], **options)
+    compile_entries([entry_of(find, x=(np.dtype(dtype).type, None, 32))], patterns=[pattern])
+
+
+@pytest.mark.parametrize(
+    ("find", "dtype"),
+    [
+        (lambda g, x: x % 1000, "int64"),
+        (lambda g, x: g.maximum(x, 0), "int64"),
+        (lambda g, x: g.minimum(x, 50.0), "float32"),
+    ],
+)
+def test_a_pattern_that_is_right_only_for_small_numbers_is_refused(find, dtype):
+    with pytest.raises(WoodstarError, match="is wrong"):
+        compile_with(find, lambda g, x: x, dtype)
+
+
+def test_a_pattern_with_roots_is_checked_on_positive_numbers():
+    def roots(g, x):
+        return g.sum(g.sqrt(x) * 3.0, 1)
+
+    compile_with(roots, lambda g, x: g.sum(g.sqrt(x), 1) * 3.0, "float32")
+    with pytest.raises(WoodstarError, match="is wrong"):
+        compile_with(roots, lambda g, x: g.sum(g.sqrt(x), 1) * 2.0, "float32")
+    with pytest.raises(WoodstarError, match="`when` of the pattern roots raised ValueError"):
+        compile_with(roots, roots, "float32", when=lambda x: np.ones(2))

@@ -80,7 +80,7 @@ class Patterns:
                 raise Miss(f"it would take an estimated {after / max(before, 1):.2f} times as long as the built-in way")
             return _Offer(pattern, replacement, after, before - after)
         if readings:
-            raise Miss("its shapes, axes or constants differ from the pattern's")
+            raise Miss("its shapes, axes or constants differ from the pattern's, or a setting such as take's wrap")
         return None
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from xdsl.ir import SSAValue
@@ -22,8 +22,26 @@ from woodstar.compiler.patterns import Pattern
 from woodstar.errors import WoodstarError
 from woodstar.runtime.plan import DTYPES
 
-# The symbols' first value, whether the others differ from it, and the floats' spread.
-_TRIALS = (3, False, 1.0), (2, True, 1.0), (5, False, 8.0), (1, False, 0.05), (4, True, 0.3)
+
+class _Trial(NamedTuple):
+    first_size: int  # of the symbols
+    sizes_differ: bool
+    spread: float  # of the floats
+    positive: bool = False  # for roots and logarithms
+    integer_bits: int = 0  # with these, integers have either sign and any size; without, they can be ids
+
+
+_USUAL_SPREAD = 8.0
+_TRIALS = (
+    _Trial(3, False, 1.0),
+    _Trial(2, True, 1.0),
+    _Trial(5, False, _USUAL_SPREAD),
+    _Trial(1, False, 0.05),
+    _Trial(4, True, 0.3),
+    _Trial(6, False, 1.0, positive=True),
+    _Trial(16, False, 100.0),
+    _Trial(16, False, 1.0, integer_bits=30),
+)
 _TOLERANCE = 1e-5  # of the largest expected value
 
 
@@ -51,7 +69,8 @@ class Traced:
 
 def _calling(pattern: Pattern, role: str, *arguments: Any) -> Any:
     try:
-        return getattr(pattern, role)(*arguments)
+        result = getattr(pattern, role)(*arguments)
+        return bool(result) if role == "when" else result
     except Exception as error:
         raise WoodstarError(f"`{role}` of the pattern {pattern.name} raised {type(error).__name__}: {error}") from error
 
@@ -105,7 +124,7 @@ def _tensors(g: _Builder, given: Sequence[Operand]) -> list[Tensor]:
 
 
 def applies(pattern: Pattern, given: Sequence[Operand]) -> bool:
-    return pattern.when is None or bool(_calling(pattern, "when", *_tensors(_Builder("when"), given)))
+    return pattern.when is None or _calling(pattern, "when", *_tensors(_Builder("when"), given))
 
 
 def trace(pattern: Pattern, role: str, given: Sequence[Operand]) -> Traced:
@@ -120,8 +139,8 @@ def check_equal(pattern: Pattern, original: Traced, replacement: Traced) -> None
     random, compared = np.random.default_rng(0), 0
     given = list(original.leaves.values())
     names = sorted(symbols_in([size for x in given for size in shape_of(x)]))
-    for first, differ, spread in _TRIALS:
-        symbols = {name: first + differ * index for index, name in enumerate(names)}
+    for trial in _TRIALS:
+        symbols = {name: trial.first_size + trial.sizes_differ * index for index, name in enumerate(names)}
         try:
             shapes = [Environment(symbols=symbols).shape(shape_of(x)) for x in given]
             # Integers may be ids into any of the other inputs.
@@ -130,7 +149,7 @@ def check_equal(pattern: Pattern, original: Traced, replacement: Traced) -> None
                 default=9,
             )
             arrays = {
-                x: _random(random, element_of(x), shape, spread, most) for x, shape in zip(given, shapes, strict=True)
+                x: _random(random, element_of(x), shape, trial, most) for x, shape in zip(given, shapes, strict=True)
             }
             expected = _evaluate(original, arrays, symbols)
         except (WoodstarError, ValueError):  # these sizes or ids don't suit it
@@ -139,6 +158,8 @@ def check_equal(pattern: Pattern, original: Traced, replacement: Traced) -> None
             found = _evaluate(replacement, arrays, symbols)
         except (WoodstarError, ValueError) as error:
             raise WoodstarError(f"The pattern {pattern.name} is wrong: only `replace` fails, with: {error}") from None
+        if trial.spread > _USUAL_SPREAD and expected.dtype.kind == "f" and not np.isfinite(expected).all():
+            continue  # a replacement may overflow later than the original
         if difference := _difference(found, expected):
             raise WoodstarError(f"The pattern {pattern.name} is wrong: on random inputs, `replace` gives {difference}.")
         compared += expected.dtype.kind != "f" or bool(np.isfinite(expected).any())
@@ -146,11 +167,15 @@ def check_equal(pattern: Pattern, original: Traced, replacement: Traced) -> None
         raise WoodstarError(f"The pattern {pattern.name} can't be checked, since `find` fails on all random inputs.")
 
 
-def _random(random: np.random.Generator, element: str, shape: tuple[int, ...], spread: float, most: int) -> Array:
+def _random(random: np.random.Generator, element: str, shape: tuple[int, ...], trial: _Trial, most: int) -> Array:
     if element in ("f32", "f64"):
-        return np.asarray(random.standard_normal(shape) * spread)
+        floats = random.normal(0, trial.spread, shape)
+        return np.asarray(np.abs(floats) if trial.positive else floats)
     if element == "string":
         return np.array([b"", b"a", b"b\0", b"a longer word"], object)[random.integers(4, size=(*shape, 1))][..., 0]
+    if trial.integer_bits and element != "bool":
+        wide = random.choice([-1, 1], shape) * 2 ** random.uniform(0, trial.integer_bits, shape)
+        return np.asarray(wide).astype(np.int64).astype(DTYPES[element])
     return np.asarray(random.integers(2 if element == "bool" else max(most, 1), size=shape)).astype(DTYPES[element])
 
 
