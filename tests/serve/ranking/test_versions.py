@@ -9,6 +9,7 @@ import subprocess
 import sys
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -18,10 +19,12 @@ from tests.serve.ranking.helpers import RankingAddress, in_thread, write_version
 from tests.serve.running import as_command
 from woodstar import Program, WoodstarError
 from woodstar.formats.checksums import masked_crc
+from woodstar.serve.ranking.config import ModelConfig
 from woodstar.serve.ranking.folders import model_in
 from woodstar.serve.ranking.repository import Repository
 from woodstar.serve.ranking.schema import MESSAGES
 from woodstar.serve.ranking.warming import WARMUP_FILE, warm
+from woodstar.serve.ranking.watching import ModelWatch
 
 POLL = 0.02
 DATA = "variables/variables.data-00000-of-00001"
@@ -82,6 +85,15 @@ def test_a_half_copied_or_damaged_version_never_answers(golden, tmp_path):
         assert server.metric("version_failures_total", model="shop") >= 3
         (new / DATA).write_bytes(data)
         wait_until(lambda: server.states("shop") == {10: "AVAILABLE", 9: "END"})
+
+
+def test_a_missing_folder_or_version_is_logged_once(tmp_path, capsys):
+    write_version(tmp_path, 1)
+    watch = ModelWatch("m", lambda *_: Mock(), settle=0)
+    for config in ModelConfig(tmp_path / "typo"), ModelConfig(tmp_path, labels={"stable": 7}):
+        watch.look(config, at_once=True), watch.look(config, at_once=True)
+    log = capsys.readouterr().err
+    assert (log.count("typo has no version folder"), log.count("has no version 7, which m needs")) == (1, 1)
 
 
 def test_a_file_that_is_renamed_over_is_loaded_again(tmp_path):

@@ -72,10 +72,12 @@ class ModelWatch:
         self.offer = Offer(name)
         self._load, self._settle = load, settle
         self._sightings: dict[int, _Sighting] = {}
+        self._lacking = ""
 
     def look(self, config: ModelConfig, *, at_once: bool) -> None:
         """Take the highest versions that work. A label moves, or a version goes, only once the new one is warm."""
         old, folders = self.offer, find_versions(config.path)
+        self._note_missing(config, folders)
         looked: dict[int, Version | None] = {}
 
         def ready(number: int) -> Version | None:
@@ -95,6 +97,13 @@ class ModelWatch:
         versions = {number: version for number, version in kept.items() if version}
         self._sightings = {number: seen for number, seen in self._sightings.items() if number in looked}
         self._publish(Offer(old.name, versions, default, labels, self._states(versions, looked, folders)))
+
+    def _note_missing(self, config: ModelConfig, folders: Collection[int]) -> None:
+        missing = ", ".join(map(str, sorted({*config.specific, *config.labels.values()} - {*folders})))
+        lacking = f"{config.path} has no version {missing or 'folder'}" if missing or not folders else ""
+        if lacking and lacking != self._lacking:
+            note(f"{lacking}, which {self.offer.name} needs.")
+        self._lacking = lacking
 
     def _ready(self, number: int, folder: Path, at_once: bool) -> Version | None:
         """A version whose files have changed goes on as it was, until it has been loaded again."""
