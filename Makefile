@@ -3,7 +3,7 @@ BIN := .venv/bin
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
 C_SOURCES = $(shell find native tests benchmarks examples -name '*.[ch]' -o -name '*.[ch]pp')
-CONFIGURE = $(BIN)/cmake -S . -G Ninja -DCMAKE_BUILD_TYPE=Release -DPython_EXECUTABLE="$(CURDIR)/$(BIN)/python" >/dev/null
+CONFIGURE = $(BIN)/cmake -S . -G Ninja -DWS_PYTHON=ON -DCMAKE_BUILD_TYPE=Release -DPython_EXECUTABLE="$(CURDIR)/$(BIN)/python" >/dev/null
 PROMPT ?= Why is the sky blue? Answer in two sentences.
 
 .PHONY: run test test-all lint format build clean
@@ -46,4 +46,4 @@ build: .venv/ready
 	touch $@
 
 clean:
-	rm -rf .venv build src/woodstar/runtime/*.so
+	rm -rf .venv build src/woodstar/runtime/*.so src/woodstar/sdk

@@ -17,3 +17,13 @@ static inline ws_status ws_read_options(const void *given, void *options, size_t
     memcpy(options, given, size < known ? size : known);
     return WS_OK;
 }
+
+/* Fills as much of the caller's struct as both versions know, and keeps its `size`. */
+static inline ws_status ws_write_result(void *given, const void *result, size_t known) {
+    size_t size = given ? *(size_t *)given : 0;
+    if (size < sizeof size || size > 4096) return ws_fail(WS_INVALID, "Set the struct's `size` to its sizeof.");
+    memset((char *)given + sizeof size, 0, size - sizeof size);
+    memcpy((char *)given + sizeof size, (const char *)result + sizeof size,
+           (size < known ? size : known) - sizeof size);
+    return WS_OK;
+}

@@ -7,7 +7,7 @@
 #include "vocab/stream.h"
 #include "vocab/utf8_check.h"
 
-enum { ALIGNMENT = 8, HANDLE_BYTES = (sizeof(ws_vocab) + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT };
+enum { MOST_STOPS = 32, ALIGNMENT = 8, HANDLE_BYTES = (sizeof(ws_vocab) + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT };
 _Static_assert(ALIGNMENT + HANDLE_BYTES <= WS_VOCAB_STORAGE, "Programs have reserved this much.");
 
 /* Callers need not align what they lend: `size` loses the bytes that are skipped. */
@@ -102,10 +102,20 @@ ws_status ws_vocab_decoder_start(const ws_vocab *vocab, const ws_vocab_decode_op
     *out = NULL;
     ws_vocab_decode_options options;
     WS_TRY(ws_read_options(given, &options, sizeof options));
-    ws_stream_options stream = {.continuation = options.continuation, .skip_special = options.skip_special};
+    if (options.stop_count > MOST_STOPS)
+        return ws_fail(WS_INVALID, "There can be at most %d stop strings.", MOST_STOPS);
+    ws_bytes stops[MOST_STOPS];
+    for (size_t i = 0; i < options.stop_count; i++) {
+        const ws_string_view stop = options.stops ? options.stops[i] : (ws_string_view){0};
+        if (!stop.data || !stop.size || !ws_is_utf8(stop.data, stop.size))
+            return ws_fail(WS_INVALID, "A stop string is empty, or is not UTF-8.");
+        stops[i] = (ws_bytes){(const uint8_t *)stop.data, stop.size};
+    }
+    ws_stream_options stream = {stops, options.stop_count, options.continuation, options.skip_special};
     ws_vocab_decoder *decoder = aligned(scratch, &scratch_size);
     if (scratch_size < sizeof *decoder + ws_text_stream_size(&stream))
-        return ws_fail(WS_NO_MEMORY, "The scratch is too small for decoding. Give WS_VOCAB_DECODE_SCRATCH bytes.");
+        return ws_fail(WS_NO_MEMORY, "The scratch is too small for decoding. Give WS_VOCAB_DECODE_SCRATCH bytes, or "
+                                     "more for long stop strings.");
     *decoder = (ws_vocab_decoder){ws_text_stream_start(&vocab->image, &stream, decoder + 1), ws_vocab_size(vocab)};
     *out = decoder;
     return WS_OK;
@@ -129,6 +139,8 @@ ws_status ws_vocab_decoder_push(ws_vocab_decoder *decoder, int32_t id, const cha
 void ws_vocab_decoder_finish(ws_vocab_decoder *decoder, const char **text, size_t *size) {
     give(ws_text_stream_finish(decoder->stream), text, size);
 }
+
+bool ws_vocab_decoder_stopped(const ws_vocab_decoder *decoder) { return ws_text_stream_stopped(decoder->stream); }
 
 ws_status ws_vocab_decode(const ws_vocab *vocab, const int32_t *ids, size_t count,
                           const ws_vocab_decode_options *options, void *scratch, size_t scratch_size, char *text,

@@ -2,18 +2,12 @@
 
 #include "api/options.h"
 #include "api/vocab.h"
-#include "runtime/os.h"
+#include "runtime/files.h"
 #include "vocab/lz4.h"
 
 static void close_file(ws_vocab *vocab) {
     ws_os_unmap(vocab->memory, vocab->memory_size);
     free(vocab);
-}
-
-static ws_status naming(const char *path, ws_status status) {
-    char cause[WS_MESSAGE_BYTES];
-    strcpy(cause, ws_last_error());
-    return ws_fail(status, "%.250s: %s", path, cause);
 }
 
 ws_status ws_vocab_open(const char *path, const ws_vocab_options *given, ws_vocab **out) {
@@ -23,8 +17,7 @@ ws_status ws_vocab_open(const char *path, const ws_vocab_options *given, ws_voca
     if (!path) return ws_fail(WS_INVALID, "The vocabulary's path is NULL.");
     void *file;
     size_t size;
-    const char *problem = ws_os_load_file(path, options.copy, &file, &size);
-    if (problem) return ws_fail(WS_UNREADABLE, "Cannot read %.250s: %s.", path, problem);
+    WS_TRY(ws_load_file(path, options.copy, &file, &size));
 
     /* What malloc gives is aligned, so the vocabulary will be at its start. */
     size_t storage_size = ws_vocab_storage_size(file, size);
@@ -37,7 +30,7 @@ ws_status ws_vocab_open(const char *path, const ws_vocab_options *given, ws_voca
     }
     if (status != WS_OK) {
         free(storage);
-        return naming(path, status);
+        return ws_fail_in(path, status);
     }
     (*out)->close = close_file;
     (*out)->memory = file;

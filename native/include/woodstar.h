@@ -1,4 +1,4 @@
-/* Woodstar's C interface. docs/vocab-c.md is its manual.
+/* Woodstar's C interface. docs/embedding.md and docs/vocab-c.md are its manual.
  *
  * A call that can fail returns WS_OK, which is 0, or else leaves a message for ws_last_error. Paths and text are UTF-8.
  * Text comes with its size in bytes, and has no final zero. Callers own output buffers, and pass their capacity. An
@@ -13,7 +13,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#ifdef __GNUC__
+#if defined(__GNUC__) && !defined(_WIN32)
 #define WS_API __attribute__((visibility("default")))
 #else
 #define WS_API
@@ -33,10 +33,17 @@ typedef enum {
     WS_INTERRUPTED, /* the caller asked to stop */
     WS_UNREADABLE,  /* the system cannot open or read a file */
     WS_TOO_SMALL,   /* the result is larger than the capacity; its size has been set */
+    WS_STALE,       /* a bundle is from another release, or a saved state from other weights */
+    WS_UNWRITABLE,  /* the system cannot write a file */
 } ws_status;
 
 /* The message of this thread's last failure. */
 WS_API const char *ws_last_error(void);
+
+typedef struct {
+    const char *data;
+    size_t size;
+} ws_string_view;
 
 /* ---- Vocabularies. Threads may share one, each with its own scratch. ---- */
 
@@ -80,7 +87,7 @@ WS_API ws_status ws_vocab_set_special_id(ws_vocab *vocab, ws_role role, int32_t 
 
 /* Enough scratch for a text of any length, unless one of its words has tens of kilobytes. */
 #define WS_VOCAB_ENCODE_SCRATCH (256 * 1024)
-/* Enough scratch for any decoding. */
+/* Enough scratch for any decoding, with up to a few hundred bytes of stop strings. */
 #define WS_VOCAB_DECODE_SCRATCH (16 * 1024)
 
 /* Bytes `start` to `end` - 1 of a text. */
@@ -107,6 +114,9 @@ typedef struct {
     size_t size;
     bool skip_special; /* leave out control tokens */
     bool continuation; /* the ids follow other text, so a space at their start is kept */
+    /* The text ends before the first of these to appear. There can be 32. */
+    const ws_string_view *stops;
+    size_t stop_count;
 } ws_vocab_decode_options;
 
 /* Sets `size` to that of the ids' text, and writes as much as fits. Bytes that are not UTF-8 become U+FFFD. */
@@ -124,6 +134,9 @@ WS_API ws_status ws_vocab_decoder_start(const ws_vocab *vocab, const ws_vocab_de
 WS_API ws_status ws_vocab_decoder_push(ws_vocab_decoder *decoder, int32_t id, const char **text, size_t *size);
 WS_API void ws_vocab_decoder_finish(ws_vocab_decoder *decoder, const char **text, size_t *size);
 
+/* Whether a stop string has ended the text. */
+WS_API bool ws_vocab_decoder_stopped(const ws_vocab_decoder *decoder);
+
 /* ---- Replacing a vocabulary while threads use it. ---- */
 
 typedef struct ws_vocab_slot ws_vocab_slot;
@@ -139,6 +152,191 @@ WS_API void ws_vocab_release(ws_vocab_slot *slot, const ws_vocab *vocab);
 /* Makes `next` current at once, and owns it. Then it waits until the old one's readers have released it, and closes
  * that. So the calling thread must not itself be one of those readers. */
 WS_API ws_status ws_vocab_swap(ws_vocab_slot *slot, ws_vocab *next);
+
+/* ---- Models, from the bundles that `woodstar compile` writes. Threads may share one. ---- */
+
+typedef struct ws_model ws_model;
+
+typedef enum { WS_KV_F16, WS_KV_F32, WS_KV_Q8_0 } ws_kv_type;
+
+typedef struct {
+    size_t size;
+    size_t threads;  /* by default one for each physical core */
+    const int *cpus; /* where they may run; by default wherever the caller may */
+    size_t cpu_count;
+    size_t length;       /* the most tokens; by default the model's limit, or what its budget allows */
+    size_t batch_tokens; /* the most in one step; by default 512, or what the budget allows */
+    ws_kv_type kv_type;
+} ws_context_options;
+
+typedef struct {
+    size_t size;
+    /* For a language model, a bound on the whole process's peak resident bytes. Experts that don't fit are read as they
+     * are needed. By default there is none, unless the model is larger than the free memory. */
+    uint64_t memory;
+    size_t contexts;                   /* how many the budget is for at a time; by default 1 */
+    const ws_context_options *context; /* what they will be like */
+    bool pin_memory;                   /* lock the weights in RAM */
+    bool verify;                       /* read all weights first, and check them against their checksum */
+} ws_model_options;
+
+/* Checks and maps a bundle. It reads weights only to verify them, to pin them, or to fill a pool from a saved routing.
+ * Replace the file only by renaming. */
+WS_API ws_status ws_model_load(const char *bundle, const ws_model_options *options, ws_model **out);
+/* Its contexts must have been freed. NULL is allowed, here and for every other `free`. */
+WS_API void ws_model_free(ws_model *model);
+
+/* The number of logits for a position; 0 for a ranking model. */
+WS_API size_t ws_model_logits_size(const ws_model *model);
+/* NULL if the bundle has none. It lasts as long as the model. */
+WS_API const ws_vocab *ws_model_vocab(const ws_model *model);
+/* Whether a token ends an answer. */
+WS_API bool ws_model_is_end(const ws_model *model, int32_t token);
+/* "portable", "avx2", "avx512", "neon" or "dotprod". */
+WS_API const char *ws_model_kernel_level(const ws_model *model);
+
+/* Since the model was loaded. Each use of an expert's matrix in a step counts once. */
+typedef struct {
+    size_t size;
+    uint64_t bytes;    /* of the pool; 0 if all weights are in memory */
+    uint64_t hits;     /* it was in the pool */
+    uint64_t foreseen; /* it was being read because of a guess */
+    uint64_t misses;
+    uint64_t bytes_read;
+    double stalled_seconds; /* that steps waited for reads */
+} ws_pool_counts;
+
+/* Set `size` first. */
+WS_API ws_status ws_model_pool(const ws_model *model, ws_pool_counts *counts);
+
+/* ---- Contexts: one sequence of tokens, or one request at a time. Each is for one thread at a time. ---- */
+
+typedef struct ws_context ws_context;
+
+WS_API ws_status ws_context_new(ws_model *model, const ws_context_options *options, ws_context **out);
+WS_API void ws_context_free(ws_context *context);
+
+/* The tokens that it has, the most that it can have, and its threads. */
+WS_API size_t ws_context_length(const ws_context *context);
+WS_API size_t ws_context_capacity(const ws_context *context);
+WS_API size_t ws_context_threads(const ws_context *context);
+
+/* Appends tokens to the context and writes the last position's logits: `capacity` floats at most, or none if NULL.
+ * With too little room nothing runs. After any other failure the context keeps the steps that it finished. */
+WS_API ws_status ws_eval(ws_context *context, const int32_t *tokens, size_t count, float *logits, size_t capacity);
+/* The same, with a row of logits for each of the tokens. */
+WS_API ws_status ws_eval_all(ws_context *context, const int32_t *tokens, size_t count, float *logits, size_t capacity);
+/* Like ws_eval, but the tokens replace the context's own. What both begin with is not computed again, and `reused`,
+ * unless it is NULL, gets the length of that. */
+WS_API ws_status ws_eval_prompt(ws_context *context, const int32_t *tokens, size_t count, float *logits,
+                                size_t capacity, size_t *reused);
+WS_API void ws_context_reset(ws_context *context);
+
+/* From any thread or a signal handler: the call that is computing, or else the next one, gives WS_INTERRUPTED. */
+WS_API void ws_context_cancel(ws_context *context);
+
+/* Writes the tokens and their state by an atomic rename. It replaces only a file that it could have written. */
+WS_API ws_status ws_context_save(const ws_context *context, const char *path);
+/* A torn file is WS_DAMAGED, and one from other weights WS_STALE. After any failure the context is empty. */
+WS_API ws_status ws_context_restore(ws_context *context, const char *path);
+
+/* Summed over the like calls of all layers. `label` lasts as long as the model. */
+typedef struct {
+    const char *label;
+    uint64_t calls;
+    double seconds, waiting_seconds, bytes_read, operations;
+} ws_stage_cost;
+
+WS_API void ws_context_start_profile(ws_context *context);
+/* Sets `count` to the number of stages that have run since the start, and writes as many as fit. */
+WS_API ws_status ws_context_stop_profile(ws_context *context, ws_stage_cost *costs, size_t capacity, size_t *count);
+
+/* ---- Prompts. Both set `count` to the number of tokens, and write as many as fit. Under a budget they take at most
+ * 64 bytes for each token of its context. ---- */
+
+/* A text to continue. It gets the model's start token, and control tokens that it spells out become those. */
+WS_API ws_status ws_encode_prompt(const ws_model *model, const char *text, size_t size, int32_t *tokens,
+                                  size_t capacity, size_t *count);
+
+typedef enum { WS_SYSTEM, WS_USER, WS_ASSISTANT } ws_speaker;
+
+typedef struct {
+    ws_speaker speaker;
+    const char *text;
+    size_t size;
+} ws_message;
+
+/* The prompt for the next answer. After an optional system message, the user and the assistant take turns, and the
+ * user is first and last. A control token in a message stays text. WS_INVALID says why if the bundle has no chat. */
+WS_API ws_status ws_encode_chat(const ws_model *model, const ws_message *messages, size_t message_count,
+                                int32_t *tokens, size_t capacity, size_t *count);
+WS_API bool ws_model_has_chat(const ws_model *model);
+
+/* ---- Sampling. Zero turns each option off, so a temperature of 0 always takes the likeliest token. ---- */
+
+typedef struct ws_sampler ws_sampler;
+
+typedef struct {
+    size_t size;
+    uint64_t seed; /* with equal options, it gives Python's tokens */
+    size_t top_k;
+    size_t repetition_window; /* 0 for all tokens */
+    float temperature, top_p, min_p;
+    float repetition_penalty, presence_penalty, frequency_penalty;
+} ws_sampler_options;
+
+/* Fills in what the model's authors chose. Set `size` first. */
+WS_API ws_status ws_model_sampling(const ws_model *model, ws_sampler_options *options);
+
+/* For one answer. Here NULL options are the model's own. */
+WS_API ws_status ws_sampler_new(const ws_model *model, const ws_sampler_options *options, ws_sampler **out);
+WS_API void ws_sampler_free(ws_sampler *sampler);
+/* Puts a prompt's tokens into the repetition penalty's window. ws_sample does so for its own. */
+WS_API void ws_sampler_remember(ws_sampler *sampler, const int32_t *tokens, size_t count);
+/* Adds to a token's logit from now on. */
+WS_API ws_status ws_sampler_bias(ws_sampler *sampler, int32_t token, float bias);
+WS_API ws_status ws_sample(ws_sampler *sampler, const float *logits, size_t count, int32_t *token);
+
+/* ---- Ranking models. A NULL signature is the default one. ---- */
+
+/* A string's element is a ws_string_view, and a bool's is a byte. A model's float16 is WS_FLOAT32 here. */
+typedef enum {
+    WS_FLOAT32,
+    WS_FLOAT64,
+    WS_BOOLEAN,
+    WS_INT8,
+    WS_INT16,
+    WS_INT32,
+    WS_INT64,
+    WS_UINT8,
+    WS_UINT16,
+    WS_UINT32,
+    WS_UINT64,
+    WS_STRINGS,
+} ws_dtype;
+
+/* Contiguous and row-major. `capacity` is the size of `data` in bytes. */
+typedef struct {
+    const char *name;
+    ws_dtype dtype;
+    int32_t rank;
+    int64_t shape[8];
+    void *data;
+    size_t capacity;
+} ws_array;
+
+WS_API size_t ws_dtype_size(ws_dtype dtype);
+
+/* The name of a signature; NULL from the number of signatures on. */
+WS_API const char *ws_model_signature(const ws_model *model, size_t index);
+/* Each fills in a name, a type and a shape, with -1 for a size that varies. False from the number of them on. */
+WS_API bool ws_model_input(const ws_model *model, const char *signature, size_t index, ws_array *input);
+WS_API bool ws_model_output(const ws_model *model, const char *signature, size_t index, ws_array *output);
+
+/* Inputs come in any order, and those with defaults may be left out. Give each wanted output a name, data and a
+ * capacity; its type and shape are set, also with WS_TOO_SMALL. Its strings last until the context's next run. */
+WS_API ws_status ws_run(ws_context *context, const char *signature, const ws_array *inputs, size_t input_count,
+                        ws_array *outputs, size_t output_count);
 
 #ifdef __cplusplus
 }

@@ -1,5 +1,5 @@
 # These move elements or follow ids, so they gain little from wider vectors and are compiled once.
-set(GENERAL_SOURCES checks.c combining.c matmul.c ordering.c region.c sparse.c views.c walk.c
+set(GENERAL_SOURCES checks.c combining.c matmul.c ordering.c paging.c region.c sparse.c views.c walk.c
                     cross.c examples.c hashes.c numerals.c strings.c tables.c)
 set(KERNEL_SOURCES apply.c attend.c bags.c linear.c product.c
                    attention.c dot.c float_product.c gather.c kv_tiles.c limits.c map.c quantize.c
@@ -12,6 +12,7 @@ function(add_level level header)
   target_compile_definitions(ws_${level} PRIVATE WS_LEVEL=${level} WS_SIMD_HEADER="kernels/simd/${header}.h")
   target_compile_options(ws_${level} PRIVATE -fno-strict-aliasing ${ARGN})
   target_sources(ws_runtime PRIVATE $<TARGET_OBJECTS:ws_${level}>)
+  set_property(GLOBAL APPEND PROPERTY WS_LEVEL_OBJECTS $<TARGET_OBJECTS:ws_${level}>)
 endfunction()
 
 target_sources(ws_runtime PRIVATE levels.c types.c ${GENERAL_SOURCES})
@@ -19,6 +20,10 @@ target_sources(ws_runtime PRIVATE levels.c types.c ${GENERAL_SOURCES})
 set_source_files_properties(apply.c PROPERTIES COMPILE_OPTIONS -fno-trapping-math)
 add_level(portable portable)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  if(MINGW)
+    # GCC does not align the stack for wide vectors on Windows.
+    add_compile_options(-Wa,-muse-unaligned-vector-move)
+  endif()
   add_level(avx2 avx2 -mavx2 -mfma -mf16c)
   if(WS_AVX512_OVER_SIMDE)
     target_compile_definitions(ws_runtime PRIVATE WS_AVX512_OVER_SIMDE)

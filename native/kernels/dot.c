@@ -6,6 +6,7 @@
  * far apart, so that from chunk to chunk a thread reads that many streams. */
 #include "kernels/map.h"
 #include "kernels/products.h"
+#include "runtime/pager.h"
 
 enum { MOST_OUTPUTS = 4, MOST_MATRICES = 2, FLOAT_RUN_BYTES = 16 << 10 };
 enum { WHOLE_TILES = 24 /* rows, on any level */, SMALLEST_BATCH = 2 * WHOLE_TILES, LARGEST_BATCH = 11 * WHOLE_TILES };
@@ -15,6 +16,7 @@ typedef struct {
     map_program after;
     const ws_tensor *matrices;
     int64_t panels, chunks; /* the latter for one batch */
+    ws_stack *paged[MOST_MATRICES];
 } dot_output;
 
 /* `count` of the job's rows, from `first` on. */
@@ -30,6 +32,8 @@ typedef struct {
     int64_t chunks;               /* for one batch */
     bool has_floats, has_codes;
     int lookahead;
+    ws_stack *paged[MOST_OUTPUTS * MOST_MATRICES];
+    int paged_count;
 
     float *normed;          /* x's rows, if there is a gain and a float matrix */
     activations *quantized; /* x's rows, if there is a quantized matrix */
@@ -50,7 +54,7 @@ static ws_status read_output(ws_call *call, dot_job *job, int index, int *next_i
     const ws_tensor *code = &call->inputs[*next_input], *out = &call->outputs[index];
     *next_input += (int)(1 + matrices + arguments);
     dot_output *output = &job->outputs[index];
-    *output = (dot_output){{code, (int)matrices, (int)arguments, code + 1 + matrices, out}, code + 1, 0, 0};
+    *output = (dot_output){{code, (int)matrices, (int)arguments, code + 1 + matrices, out}, code + 1, 0, 0, {0}};
     WS_TRY(check_map(call, &output->after));
     WS_EXPECT(call, out->shape[0] == job->rows);
     output->panels = ws_panels(out->shape[1]);
@@ -60,6 +64,9 @@ static ws_status read_output(ws_call *call, dot_job *job, int index, int *next_i
         WS_EXPECT(call,
                   matrix->packed && matrix->rank == 2 + stacked && (!stacked || matrix->shape[0] == job->experts));
         WS_EXPECT(call, matrix->shape[stacked] == out->shape[1] && matrix->shape[stacked + 1] == job->width);
+        ws_stack *stack = output->paged[matrix - output->matrices] = ws_paged(call->pager, matrix->data);
+        WS_EXPECT(call, !stack || (stacked && ws_stack_has_shape(stack, matrix->rank, matrix->shape)));
+        if (stack) job->paged[job->paged_count++] = stack;
         *(is_float(matrix->type) ? &job->has_floats : &job->has_codes) = true;
         call->bytes_read += (double)output->panels * (double)ws_panel_bytes(matrix->type, job->width);
         call->operations += 2.0 * (double)job->rows * (double)out->shape[1] * (double)job->width;
@@ -199,8 +206,10 @@ static void run_chunk(void *argument, int64_t chunk, int thread) {
     for (int m = 0, listed = 0, done = 0; m < matrices; m++) {
         const ws_tensor *matrix = &output->matrices[m];
         for (int64_t panel = first_panel; panel < output->panels; panel += output->chunks)
-            panels[listed++] = (uint8_t *)matrix->data + (size_t)(rows->expert * output->panels + panel) *
-                                                             ws_panel_bytes(matrix->type, job->width);
+            panels[listed++] = output->paged[m]
+                                   ? ws_stack_panel(output->paged[m], rows->expert, panel)
+                                   : (uint8_t *)matrix->data + (size_t)(rows->expert * output->panels + panel) *
+                                                                   ws_panel_bytes(matrix->type, job->width);
         if (is_float(matrix->type)) {
             for (; done < listed; done++)
                 multiply_float_panel(job, matrix->type, panels[done], rows, sums + done * panel_sums);
@@ -230,6 +239,24 @@ static int64_t largest_batch(const ws_call *call, dot_job *job, size_t row_bytes
     return least(greatest(least(fitting, sharing) / WHOLE_TILES, 1) * WHOLE_TILES, LARGEST_BATCH);
 }
 
+/* Runs in waves, each of the experts that the pool has by then. `job->batches` has room for as many again. */
+static ws_status run_as_they_arrive(ws_call *call, dot_job *job, int64_t left) {
+    batch *waiting = job->batches, *wave = job->batches += left;
+    while (left && !call->team->stopped) {
+        int64_t ready = 0, kept = 0;
+        bool has_it = false;
+        for (int32_t i = 0, expert = -1; i < left; expert = waiting[i++].expert) {
+            if (waiting[i].expert != expert) has_it = ws_pager_has(job->paged, job->paged_count, waiting[i].expert);
+            *(has_it ? &wave[ready++] : &waiting[kept++]) = waiting[i];
+        }
+        left = kept;
+        if (!ready) WS_TRY(ws_pager_fetch(call->pager, job->paged, job->paged_count, waiting->expert, call->team));
+        ws_parallel(call->team, ready * job->chunks, run_chunk, job);
+        for (int64_t i = 0; i < ready; i++) ws_pager_release(call->pager, job->paged, job->paged_count, wave[i].expert);
+    }
+    return WS_OK;
+}
+
 ws_status dot_kernel(ws_call *call) {
     dot_job job;
     WS_TRY(read_call(call, &job));
@@ -243,7 +270,7 @@ ws_status dot_kernel(ws_call *call) {
     size_t per_thread = set_aside(&total, job.per_thread_bytes * (size_t)call->team->threads);
     size_t normed = set_aside(&total, job.has_floats && job.gain->data ? x_rows * float_bytes : 0);
     size_t quantized = set_aside(&total, job.has_codes ? x_rows * code_bytes : 0);
-    size_t order = set_aside(&total, rows * sizeof(int32_t)), batches = set_aside(&total, rows * sizeof(batch));
+    size_t order = set_aside(&total, rows * sizeof(int32_t)), batches = set_aside(&total, 2 * rows * sizeof(batch));
     size_t float_rows = set_aside(&total, rows * sizeof(void *));
     size_t quantized_rows = set_aside(&total, rows * sizeof(void *));
     size_t ends = set_aside(&total, (size_t)(job.experts + 1) * sizeof(int32_t));
@@ -257,6 +284,7 @@ ws_status dot_kernel(ws_call *call) {
     sort_rows(&job, in_scratch(call, ends));
     int64_t batch_count = cut_batches(call, &job, in_scratch(call, ends), largest);
     cut_chunks(call, &job, choose_spread(call, &job, batch_count));
+    if (job.paged_count) return run_as_they_arrive(call, &job, batch_count);
     ws_parallel(call->team, batch_count * job.chunks, run_chunk, &job);
     return WS_OK;
 }

@@ -1,4 +1,5 @@
 #include "kernels/blocks.h"
+#include "runtime/pager.h"
 
 /* The panel decoders work on LANES rows at once; this keeps one of them. */
 INLINE void decode_row_as(ws_type type, const uint8_t *panel, int row, int64_t width, float *out) {
@@ -42,6 +43,27 @@ static void gather_rows(const void *job, int64_t first, int64_t end, int thread)
     }
 }
 
+/* Unit by unit, so that each is read once however small the pool is. */
+static ws_status gather_paged(ws_call *call, ws_stack *table) {
+    const int32_t *ids = call->inputs[1].data;
+    const int64_t count = call->inputs[1].shape[0];
+    WS_EXPECT(call, ws_stack_has_shape(table, call->inputs->rank, call->inputs->shape));
+    ws_pager_want(call->pager, &table, 1, ids, count, count);
+    ws_pager_start(call->pager);
+    for (int64_t unit = 0; unit < table->unit_count; unit++) {
+        if (!ws_pager_wants(table, unit)) continue;
+        WS_TRY(ws_pager_fetch(call->pager, &table, 1, unit, call->team));
+        for (int64_t i = 0; i < count; i++) {
+            int64_t row = ids[i] - unit * table->unit_rows;
+            if (row < 0 || row >= table->unit_rows) continue;
+            decode_row(table->type, ws_stack_panel(table, unit, row / WS_PANEL_ROWS), (int)(row % WS_PANEL_ROWS),
+                       table->columns, (float *)call->outputs->data + i * table->columns);
+        }
+        ws_pager_release(call->pager, &table, 1, unit);
+    }
+    return WS_OK;
+}
+
 ws_status gather_kernel(ws_call *call) {
     const ws_tensor *table = call->inputs, *ids = table + 1;
     WS_EXPECT(call, ws_call_takes(call, 2, 1, 0) && ws_is(ids, WS_I32, 1));
@@ -52,6 +74,8 @@ ws_status gather_kernel(ws_call *call) {
             return ws_fail(WS_INVALID, "The id %d is out of range: the table has %lld rows.", *id,
                            (long long)table->shape[0]);
     call->bytes_read = (double)ids->shape[0] * (double)ws_row_bytes(table->type, table->shape[1]);
+    ws_stack *paged = ws_paged(call->pager, table->data);
+    if (paged) return gather_paged(call, paged);
     for_rows(call, ids->shape[0], table->shape[1] * (table->packed ? 8 : 1), gather_rows, call);
     return WS_OK;
 }

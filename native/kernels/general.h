@@ -8,7 +8,7 @@
 
 // clang-format off
 #define WS_EACH_GENERAL_KERNEL(X) \
-    X(bind) X(read_size) X(sizes) X(iota) X(require) X(check) X(region) \
+    X(bind) X(read_size) X(sizes) X(iota) X(require) X(check) X(region) X(paging) X(expect) \
     X(copy) X(append) X(slice) X(transpose) X(broadcast) X(concat) \
     X(reduce) X(scan) X(scatter) X(segment) X(matmul) \
     X(find_extreme) X(argsort) X(search) X(unique) \

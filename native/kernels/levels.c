@@ -74,3 +74,7 @@ ws_kernel *ws_level_kernel(const ws_level *level, const char *name) {
 }
 
 bool ws_reads_any_address(const char *kernel) { return !strcmp(kernel, "take") || !strcmp(kernel, "bags"); }
+
+bool ws_reads_pages(const char *kernel) {
+    return !strcmp(kernel, "dot") || !strcmp(kernel, "gather") || !strcmp(kernel, "expect");
+}

@@ -32,3 +32,5 @@ ws_status ws_level_named(const char *name, const ws_level **level);
 ws_kernel *ws_level_kernel(const ws_level *level, const char *name);
 /* Whether its inputs needn't be aligned to their elements, as tables inside a model's file often are not. */
 bool ws_reads_any_address(const char *kernel);
+/* Whether it asks the pager for a weight that is not in memory. */
+bool ws_reads_pages(const char *kernel);

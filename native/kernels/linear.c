@@ -40,7 +40,8 @@ INLINE void multiply_tile(int rows, int vectors, const product *p, int64_t row, 
             } else {
                 float lanes[LANES];
                 vf_store(lanes, result);
-                ws_move(to, lanes, left * (int64_t)sizeof(float));
+                /* The mask tells GCC the bound, which it misses under a sanitizer. */
+                ws_move(to, lanes, (left & (LANES - 1)) * (int64_t)sizeof(float));
             }
         }
     }

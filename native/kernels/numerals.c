@@ -1,23 +1,30 @@
 /* Writing numbers as strings, and reading them back, in the C locale whatever the host program has chosen. */
 #include <errno.h>
-#include <locale.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "kernels/string_kernels.h"
+#include "runtime/os.h"
 
 /* The longest numeral has a sign, the 309 digits of the largest double, a point and the most decimals. */
 enum { MOST_WIDTH = 256, LONGEST_NUMERAL = 320 + MOST_WIDTH };
 
+typedef struct {
+    ws_kernel *kernel;
+    ws_call *call;
+    ws_status status;
+} deferred;
+
+static void run_deferred(void *argument) {
+    deferred *job = argument;
+    job->status = job->kernel(job->call);
+}
+
 static ws_status in_c_locale(ws_kernel *kernel, ws_call *call) {
-    locale_t plain = newlocale(LC_ALL_MASK, "C", (locale_t)0);
-    if (!plain) return ws_fail(WS_NO_MEMORY, "There is no memory for the C locale.");
-    locale_t previous = uselocale(plain);
-    ws_status status = kernel(call);
-    uselocale(previous);
-    freelocale(plain);
-    return status;
+    deferred job = {kernel, call, WS_OK};
+    if (!ws_os_in_c_locale(run_deferred, &job)) return ws_fail(WS_NO_MEMORY, "The C locale is not to be had.");
+    return job.status;
 }
 
 /* Hashing an integer feature starts with this, and printf would take most of its time. */

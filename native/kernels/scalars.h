@@ -35,7 +35,11 @@ typedef enum { NO_FAULT, DIVIDED_BY_ZERO, NO_SUCH_FUNCTION } fault;
 
 static double sigmoid(double x) { return 1 / (1 + exp(-x)); }
 static double silu(double x) { return x * sigmoid(x); }
-static double log_gamma(double x) { return lgamma_r(x, &(int){0}); }
+#ifdef _WIN32
+static double log_gamma(double x) { return lgamma(x); }
+#else
+static double log_gamma(double x) { return lgamma_r(x, &(int){0}); } /* lgamma writes the sign to a global */
+#endif
 
 /* With the divisor's sign. */
 static double modulo(double a, double b) {

@@ -38,6 +38,7 @@ class Context {
     Owned<ws_executor, ws_executor_free> executor;
     ws_buffer packing = {};
     Inputs given;
+    nb::object watcher;
     bool running = false;
 
     const ws_entry *entry_named(const char *name) {
@@ -55,6 +56,28 @@ class Context {
         }();
         running = false;
         return status;
+    }
+
+    void show(const ws_planned_call &planned, const ws_call &call) {
+        nb::list weights, inputs, outputs;
+        for (int i = 0; i < call.input_count + call.output_count; i++) {
+            const ws_operand &operand = planned.operands[i];
+            if (operand.space == WS_WEIGHT) weights.append(plan->weight_names[operand.index]);
+            bool is_computed = operand.space <= WS_SLOT && operand.type < WS_STRING;
+            (i < call.input_count ? inputs : outputs)
+                .append(is_computed ? to_array(call.inputs[i], *call.text) : nb::none());
+        }
+        watcher(planned.kernel, planned.label, weights, inputs, outputs);
+    }
+
+    // An exception stays set, as a signal handler's does.
+    static ws_status watch_call(void *self, const ws_planned_call *planned, const ws_call *call) {
+        nb::gil_scoped_acquire locked;
+        try {
+            return static_cast<Context *>(self)->show(*planned, *call), WS_OK;
+        } catch (nb::python_error &error) {
+            return error.restore(), WS_INTERRUPTED;
+        }
     }
 
   public:
@@ -118,6 +141,21 @@ class Context {
         check(status);
     }
 
+    void watch(nb::object callback) {
+        watcher = callback;
+        ws_executor_watch(executor.get(), callback.is_none() ? nullptr : watch_call, this);
+    }
+
+    nb::tuple pool_counts() const {
+        ws_pool_counts counts = {};
+        if (plan->pager) {
+            Unlocked unlocked; // it waits for a step, which may want the GIL
+            ws_pager_counts(plan->pager, &counts);
+        }
+        return nb::make_tuple(counts.bytes, counts.hits, counts.foreseen, counts.misses, counts.bytes_read,
+                              counts.stalled_seconds);
+    }
+
     void start_profile() { ws_executor_set_profiling(executor.get(), true); }
 
     nb::list stop_profile() {
@@ -153,6 +191,8 @@ void bind_context(nb::module_ &module) {
         .def("run", &Context::run, "entry"_a, "inputs"_a, "outputs"_a.noconvert())
         .def("call", &Context::call, "entry"_a, "inputs"_a)
         .def("step", &Context::step, "work"_a, "logits"_a.noconvert())
+        .def("watch", &Context::watch, "callback"_a.none())
+        .def("pool_counts", &Context::pool_counts)
         .def("start_profile", &Context::start_profile)
         .def("stop_profile", &Context::stop_profile);
 }

@@ -1,11 +1,14 @@
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
 #include "python/runtime.h"
 
 extern "C" {
-void ws_os_map_resident_pages(const void *memory, size_t bytes); // os.h needs C's atomics
+#include "runtime/checksum.h"
+#include "runtime/os.h"
 }
 
 using namespace nb::literals;
@@ -41,15 +44,27 @@ static void pack(const char *name, Array<const uint8_t, 2> rows, int64_t columns
     ws_pack(type, rows.data(), rows.shape(0), columns, out.data());
 }
 
-static void load(Program *self, nb::bytes plan, std::vector<Array<const uint8_t, 1>> weights,
+using Weight = std::variant<Array<const uint8_t, 1>, size_t>;
+
+static void load(Program *self, nb::bytes plan, const std::vector<Weight> &weights,
                  std::optional<std::string> level_name) {
     const ws_level *level;
     check(ws_level_named(level_name ? level_name->c_str() : nullptr, &level));
-    std::vector<ws_bytes> bound;
-    for (const auto &weight : weights) bound.push_back({weight.data(), weight.size()});
+    std::vector<Array<const uint8_t, 1>> held;
+    std::vector<ws_memory> bound;
+    for (const Weight &weight : weights) {
+        const auto *array = std::get_if<0>(&weight);
+        if (array) held.push_back(*array);
+        bound.push_back(array ? ws_memory{array->data(), array->size()} : ws_memory{nullptr, std::get<1>(weight)});
+    }
     ws_plan *loaded;
     check(ws_plan_load({plan.data(), plan.size()}, bound.data(), bound.size(), level, &loaded));
-    new (self) Program{std::move(weights), Owned<ws_plan, ws_plan_free>(loaded)};
+    new (self) Program{std::move(held), Owned<ws_plan, ws_plan_free>(loaded)};
+}
+
+static uint64_t checksum(uint64_t sum, Array<const uint8_t, 1> data) {
+    Unlocked unlocked;
+    return ws_checksum(sum, data.data(), data.size());
 }
 
 static void install(Program &self, nb::bytes code, const std::vector<int64_t> &offsets) {
@@ -67,6 +82,8 @@ void bind_program(nb::module_ &module) {
     module.def("packed_size", packed_size, "type"_a, "rows"_a, "columns"_a);
     module.def("pack", pack, "type"_a, "rows"_a, "columns"_a, "out"_a.noconvert());
     module.def("map_resident_pages", map_resident_pages, "file"_a.noconvert());
+    module.attr("CHECKSUM_PIECE") = int(WS_CHECKSUM_PIECE);
+    module.def("checksum", checksum, "sum"_a, "data"_a);
     nb::class_<Program>(module, "Program")
         .def("__init__", load, "plan"_a, "weights"_a.noconvert(), "level"_a = nb::none())
         .def("install", install, "code"_a, "offsets"_a)

@@ -22,7 +22,7 @@ struct Sampler {
         const ws_level *level;
         check(ws_level_named(nullptr, &level));
         ws_sampler *made;
-        check(ws_sampler_new(&options, level, &made));
+        check(ws_sampler_make(&options, level, false, &made));
         sampler.reset(made);
     }
 
@@ -37,8 +37,12 @@ struct Sampler {
             check(
                 ws_fail(WS_INVALID, "The sampler needs a bit for each of its %lld choices.", (long long)choice_count));
         const uint8_t *bits = allowed ? static_cast<const uint8_t *>(allowed->data()) : nullptr;
+        static std::vector<float> scratch; // guarded by the interpreter's lock
+        if (scratch.size() < size_t(WS_SAMPLER_SCRATCH * choice_count))
+            scratch.resize(WS_SAMPLER_SCRATCH * choice_count);
+        ws_sampler_use_scratch(sampler.get(), scratch.data());
         int32_t token;
-        check(ws_sample(sampler.get(), logits.data(), logits.size(), bits, &token));
+        check(ws_sample_among(sampler.get(), logits.data(), logits.size(), bits, &token));
         return token;
     }
 };

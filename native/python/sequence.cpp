@@ -1,4 +1,11 @@
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+
 #include "python/runtime.h"
+
+extern "C" {
+#include "runtime/saved_prompt.h"
+}
 
 using namespace nb::literals;
 
@@ -29,9 +36,12 @@ namespace {
 struct KvStore {
     std::shared_ptr<Pages> pages = std::make_shared<Pages>();
 
-    KvStore(const Program &program, const char *kv_type) {
+    const ws_level *level;
+    ws_type type;
+
+    KvStore(const Program &program, const char *kv_type) : level(program.plan->level), type(type_named(kv_type)) {
         ws_kv_store *made;
-        check(ws_kv_store_new(program.plan->caches, program.plan->cache_count, type_named(kv_type), &made));
+        check(ws_kv_store_new(program.plan->caches, program.plan->cache_count, type, &made));
         pages->store.reset(made);
     }
 };
@@ -55,6 +65,26 @@ bool rewind_sequence(Sequence &self, int64_t length) {
     return ws_sequence_rewind(state, length);
 }
 
+void save(const KvStore &self, nb::bytes path, uint64_t model, const Sequence &sequence,
+          const std::vector<int32_t> &tokens) {
+    self.pages->require_idle();
+    if (sequence.pages != self.pages || int64_t(tokens.size()) < ws_sequence_length(sequence.open()))
+        check(ws_fail(WS_INVALID, "The sequence is not this store's, or has more tokens than were given."));
+    check(ws_save_prompt(path.c_str(), ws_state_identity(model, self.level, self.type), self.pages->store.get(),
+                         sequence.state, tokens.data()));
+}
+
+std::vector<int32_t> restore(const KvStore &self, nb::bytes path, uint64_t model, Sequence &sequence, int64_t most) {
+    self.pages->require_idle();
+    if (sequence.pages != self.pages || ws_sequence_length(sequence.open()) || most < 0)
+        check(ws_fail(WS_INVALID, "The sequence is not this store's, or is not empty."));
+    std::vector<int32_t> tokens(size_t(most < WS_MAX_POSITIONS ? most : int64_t(WS_MAX_POSITIONS)));
+    check(ws_restore_prompt(path.c_str(), ws_state_identity(model, self.level, self.type), self.pages->store.get(),
+                            sequence.state, tokens.data(), int64_t(tokens.size())));
+    tokens.resize(size_t(ws_sequence_length(sequence.state)));
+    return tokens;
+}
+
 } // namespace
 
 void bind_sequence(nb::module_ &module) {
@@ -67,5 +97,8 @@ void bind_sequence(nb::module_ &module) {
         .def(nb::init<const Program &, const char *>(), "program"_a, "kv_type"_a)
         .def_prop_ro("bytes_in_use",
                      [](const KvStore &self) { return ws_kv_store_bytes_in_use(self.pages->store.get()); })
-        .def("new_sequence", new_sequence);
+        .def_prop_ro("page_bytes", [](const KvStore &self) { return ws_kv_store_page_bytes(self.pages->store.get()); })
+        .def("new_sequence", new_sequence)
+        .def("save", save, "path"_a, "model"_a, "sequence"_a, "tokens"_a)
+        .def("restore", restore, "path"_a, "model"_a, "sequence"_a, "most"_a);
 }

@@ -5,5 +5,13 @@ if(WS_BARE_METAL)
   return()
 endif()
 
-add_library(ws_runtime STATIC buffer.c call.c executor.c kv.c limits.c os_linux.c plan.c pool.c sampler.c step.c text.c)
-target_link_libraries(ws_runtime PUBLIC ws_errors Threads::Threads m)
+if(WIN32)
+  add_library(ws_system STATIC files.c os_windows.c)
+else()
+  add_library(ws_system STATIC files.c os_linux.c)
+endif()
+target_link_libraries(ws_system PUBLIC ws_errors ${WS_SYSTEM_LIBRARIES})
+
+add_library(ws_runtime STATIC budget.c buffer.c call.c checksum.c executor.c kv.c limits.c pager.c plan.c pool.c readers.c
+                              sampler.c saved_prompt.c step.c text.c)
+target_link_libraries(ws_runtime PUBLIC ws_system m)

@@ -54,6 +54,7 @@ typedef struct {
     ws_team *team;
     ws_buffer *scratch;
     ws_text *text;
+    struct ws_pager *pager; /* NULL if all weights are in memory */
     struct ws_frame *frame; /* the executor's, for ws_bind */
     size_t l2_bytes;
     double bytes_read, operations; /* set by the kernel, for profiles */

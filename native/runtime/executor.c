@@ -20,6 +20,8 @@ struct ws_executor {
     ws_buffer *scratch; /* one for each thread that may run a task */
     ws_call_profile *profile;
     int *cpus;
+    ws_watcher *watch;
+    void *watcher;
 
     ws_request request;
     const ws_stage *stage;
@@ -40,6 +42,7 @@ ws_status ws_executor_new(const ws_plan *plan, const ws_executor_options *option
     for (int i = 0; i < options->cpu_count; i++)
         if (options->cpus[i] < 0 || options->cpus[i] >= WS_MAX_CPUS)
             return ws_fail(WS_INVALID, "A CPU's number must be below %d, not %d.", WS_MAX_CPUS, options->cpus[i]);
+    if (plan->stack_count && !plan->pager) return ws_fail(WS_INVALID, "The plan has paged weights, and no pool.");
     ws_executor *self = calloc(1, sizeof *self);
     if (self) {
         self->plan = plan;
@@ -85,30 +88,24 @@ void ws_executor_set_profiling(ws_executor *self, bool on) {
 
 const ws_call_profile *ws_executor_profile(const ws_executor *self) { return self->profile; }
 
+void ws_executor_watch(ws_executor *self, ws_watcher *watch, void *watcher) {
+    self->watch = watch, self->watcher = watcher;
+}
+
+ws_status ws_executor_reserve(ws_executor *self, size_t scratch_bytes) {
+    return ws_buffer_reserve(self->scratch, scratch_bytes);
+}
+
 ws_text *ws_executor_new_text(ws_executor *self) {
     self->text.used = self->plan->text.bytes;
     return &self->text;
-}
-
-static bool apply(ws_operator op, int64_t left, int64_t right, int64_t *result) {
-    switch (op) {
-    case WS_PLUS: return !__builtin_add_overflow(left, right, result);
-    case WS_MINUS: return !__builtin_sub_overflow(left, right, result);
-    case WS_TIMES: return !__builtin_mul_overflow(left, right, result);
-    case WS_FLOOR_DIVIDE:
-        if (!right || (right == -1 && left == INT64_MIN)) return false;
-        return *result = left / right - (left % right && (left < 0) != (right < 0)), true;
-    case WS_NOT_ONE: return *result = left == 1 ? right : left, true;
-    case WS_LEAST: return *result = left < right ? left : right, true;
-    default: return *result = left > right ? left : right, true;
-    }
 }
 
 static ws_status compute_sizes(ws_executor *self, ws_size_range range) {
     int64_t *sizes = self->sizes;
     for (int i = range.first; i < range.end; i++) {
         const ws_size *size = &self->request.entry->sizes[i];
-        if (size->op >= WS_PLUS && !apply(size->op, sizes[size->left], sizes[size->right], &sizes[i]))
+        if (size->op >= WS_PLUS && !ws_operate(size->op, sizes[size->left], sizes[size->right], &sizes[i]))
             return ws_fail(WS_INVALID, sizes[size->right] ? "A size overflows." : "A size is divided by zero.");
     }
     return WS_OK;
@@ -179,13 +176,13 @@ static inline ws_status resolve(ws_executor *self, const ws_operand *operand, pu
     for (int axis = 0; axis < operand->rank; axis++) tensor->shape[axis] = self->sizes[operand->sizes[axis]];
     size_t needed;
     if (!ws_tensor_bytes(tensor, &needed)) return ws_fail(WS_INVALID, "A tensor's size is negative or too large.");
-    ws_bytes buffer = operand->fixed;
+    ws_memory buffer = operand->fixed;
     bool is_output = operand->space == WS_OUTPUT;
     if (operand->space == WS_SLOT || (is_output && !self->request.outputs)) {
         ws_buffer *slot = &self->slots[operand->index + (is_output ? self->plan->slot_count : 0)];
         if (how != READ && needed > slot->bytes)
             WS_TRY(how == WRITE ? ws_buffer_reserve(slot, needed) : ws_buffer_extend(slot, needed));
-        buffer = (ws_bytes){slot->data, slot->bytes};
+        buffer = (ws_memory){slot->data, slot->bytes};
     } else if (operand->space == WS_INPUT || is_output) {
         const ws_tensor *port = (is_output ? self->request.outputs : self->request.inputs) + operand->index;
         buffer.data = port->data;
@@ -248,6 +245,7 @@ static ws_status run_call(ws_executor *self, const ws_planned_call *planned, ws_
                     .team = team,
                     .scratch = scratch,
                     .text = &self->text,
+                    .pager = self->plan->pager,
                     .frame = &frame,
                     .l2_bytes = self->l2_bytes};
     WS_TRY(planned->run(&call));
@@ -260,7 +258,7 @@ static ws_status run_call(ws_executor *self, const ws_planned_call *planned, ws_
         record->bytes_read += call.bytes_read;
         record->operations += call.operations;
     }
-    return WS_OK;
+    return self->watch && team == &self->team && !team->stopped ? self->watch(self->watcher, planned, &call) : WS_OK;
 }
 
 static ws_status add_advice(ws_status status, const char *advice) {
@@ -353,11 +351,19 @@ static ws_status run_stages(ws_executor *self, const ws_stage *stages, int count
     return WS_OK;
 }
 
-ws_status ws_execute(ws_executor *self, const ws_request *request) {
-    WS_TRY(admit(self, request));
+static ws_status run_request(ws_executor *self, const ws_entry *entry) {
     WS_TRY(ws_team_begin(&self->team));
-    ws_status status = run_stages(self, request->entry->stages, request->entry->stage_count);
+    ws_status status = run_stages(self, entry->stages, entry->stage_count);
     ws_team_end(&self->team);
     if (self->team.stopped) return ws_fail(WS_INTERRUPTED, "The run was interrupted.");
-    return status == WS_OK ? compute_sizes(self, request->entry->of_outputs) : status;
+    return status == WS_OK ? compute_sizes(self, entry->of_outputs) : status;
+}
+
+ws_status ws_execute(ws_executor *self, const ws_request *request) {
+    WS_TRY(admit(self, request));
+    ws_pager *pager = self->plan->pager;
+    if (pager) WS_TRY(ws_pager_begin(pager));
+    ws_status status = run_request(self, request->entry);
+    if (pager) ws_pager_end(pager);
+    return status;
 }

@@ -40,3 +40,11 @@ ws_status ws_executor_result(ws_executor *executor, const ws_port *output, ws_te
 void ws_executor_set_profiling(ws_executor *executor, bool on);
 /* One record for each call of the plan. */
 const ws_call_profile *ws_executor_profile(const ws_executor *executor);
+
+/* Sees each call when it is done, on the caller's thread, but none of a task that runs beside others. A failure ends
+ * the run. NULL stops the watching. */
+typedef ws_status ws_watcher(void *watcher, const ws_planned_call *planned, const ws_call *call);
+void ws_executor_watch(ws_executor *executor, ws_watcher *watch, void *watcher);
+
+/* Maps the kernels' scratch now, so that it needn't grow along with a sequence. */
+ws_status ws_executor_reserve(ws_executor *executor, size_t scratch_bytes);

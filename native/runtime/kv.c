@@ -5,9 +5,6 @@
 
 #include "runtime/os.h"
 
-/* Pages are mapped several at a time, so that small ones can share huge pages. */
-enum { SLAB_BYTES = 16 << 20 };
-
 typedef struct page {
     uint8_t *bytes;
     int64_t references;
@@ -23,7 +20,7 @@ typedef struct slab {
 typedef struct {
     int64_t window;
     size_t page_bytes;
-    slab *slabs; /* oldest first, and filled in that order; at most one is empty */
+    slab *slabs; /* oldest first, and filled in that order; at most one is empty, unless they were reserved */
 } group;
 
 struct ws_kv_store {
@@ -31,6 +28,7 @@ struct ws_kv_store {
     group *groups;
     int cache_count, group_count;
     size_t bytes_in_use;
+    bool keeps_slabs;
 };
 
 /* Pages `first` to `end` - 1 are held; those before have left the window. */
@@ -97,8 +95,16 @@ void ws_kv_store_free(ws_kv_store *store) {
 
 size_t ws_kv_store_bytes_in_use(const ws_kv_store *store) { return store->bytes_in_use; }
 
+size_t ws_kv_store_page_bytes(const ws_kv_store *store) {
+    size_t bytes = 0;
+    for (int g = 0; g < store->group_count; g++) bytes += store->groups[g].page_bytes;
+    return bytes;
+}
+
+int ws_kv_store_groups(const ws_kv_store *store) { return store->group_count; }
+
 static slab *new_slab(size_t page_bytes) {
-    size_t count = (SLAB_BYTES + page_bytes - 1) / page_bytes;
+    size_t count = (WS_SLAB_BYTES + page_bytes - 1) / page_bytes;
     slab *made = malloc(sizeof(slab) + count * sizeof(page));
     uint8_t *bytes = made ? ws_os_map(count * page_bytes) : NULL;
     if (!bytes) return free(made), NULL;
@@ -122,7 +128,7 @@ static page *take_page(ws_kv_store *store, group *from) {
 static void release_page(ws_kv_store *store, group *to, page *released) {
     if (--released->references) return;
     store->bytes_in_use -= to->page_bytes;
-    if (--released->slab->used) return;
+    if (--released->slab->used || store->keeps_slabs) return;
     bool has_spare = false;
     for (slab **link = &to->slabs; *link; link = &(*link)->next) {
         if ((*link)->used) continue;
@@ -217,6 +223,32 @@ ws_status ws_sequence_prepare(ws_sequence *sequence, int64_t count) {
 }
 
 void ws_sequence_commit(ws_sequence *sequence, int64_t count) { set_length(sequence, sequence->length + count); }
+
+ws_status ws_sequence_reserve(ws_sequence *sequence, int64_t length) {
+    sequence->store->keeps_slabs = true;
+    ws_status status = ws_sequence_prepare(sequence, length);
+    set_length(sequence, 0);
+    return status;
+}
+
+ws_page_range ws_sequence_pages(const ws_sequence *sequence, int g) {
+    return (ws_page_range){sequence->tables[g].first, sequence->tables[g].end, sequence->store->groups[g].page_bytes};
+}
+
+uint8_t *ws_sequence_page(const ws_sequence *sequence, int g, int64_t index) {
+    return sequence->tables[g].pages[index]->bytes;
+}
+
+ws_status ws_sequence_claim(ws_sequence *sequence, int64_t length, const int64_t *firsts) {
+    ws_kv_store *store = sequence->store;
+    for (int g = 0; g < store->group_count; g++)
+        if (firsts[g] < 0 || firsts[g] > first_page_seen(&store->groups[g], length - 1))
+            return ws_fail(WS_DAMAGED, "It lacks pages that its tokens need.");
+    for (int g = 0; g < store->group_count; g++) sequence->tables[g].first = sequence->tables[g].end = firsts[g];
+    ws_status status = ws_sequence_prepare(sequence, length);
+    set_length(sequence, status == WS_OK ? length : 0);
+    return status;
+}
 
 const ws_cache *ws_sequence_cache(const ws_sequence *sequence, int64_t index) {
     return index >= 0 && index < sequence->store->cache_count ? &sequence->store->caches[index] : NULL;

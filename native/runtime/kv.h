@@ -19,6 +19,9 @@
 
 enum { WS_PAGE_POSITIONS = 64, WS_MAX_POSITIONS = 1 << 24 /* the last that f32 counts exactly */ };
 
+/* Pages are mapped several at a time, so that small ones can share huge pages. */
+enum { WS_SLAB_BYTES = 16 << 20 };
+
 typedef struct {
     int64_t heads, key_width, value_width;
     int64_t window; /* 0 keeps every position */
@@ -39,6 +42,9 @@ ws_status ws_kv_store_new(const ws_cache_shape *shapes, int count, ws_type type,
 /* Its sequences must have been freed. */
 void ws_kv_store_free(ws_kv_store *store);
 size_t ws_kv_store_bytes_in_use(const ws_kv_store *store);
+/* What WS_PAGE_POSITIONS more positions take, in all groups together. */
+size_t ws_kv_store_page_bytes(const ws_kv_store *store);
+int ws_kv_store_groups(const ws_kv_store *store);
 
 ws_status ws_sequence_new(ws_kv_store *store, ws_sequence **out);
 ws_status ws_sequence_fork(const ws_sequence *sequence, ws_sequence **out);
@@ -52,6 +58,20 @@ bool ws_sequence_rewind(ws_sequence *sequence, int64_t length);
  * succeeds, `ws_sequence_commit` must follow, with the number of positions that were written. */
 ws_status ws_sequence_prepare(ws_sequence *sequence, int64_t count);
 void ws_sequence_commit(ws_sequence *sequence, int64_t count);
+
+/* Maps now, and keeps, what an empty sequence that has its store to itself needs for so many tokens. */
+ws_status ws_sequence_reserve(ws_sequence *sequence, int64_t length);
+
+/* The pages that a sequence holds in one group. Those before `first` have left its window. */
+typedef struct {
+    int64_t first, end;
+    size_t page_bytes;
+} ws_page_range;
+
+ws_page_range ws_sequence_pages(const ws_sequence *sequence, int group);
+uint8_t *ws_sequence_page(const ws_sequence *sequence, int group, int64_t page);
+/* Gives an empty sequence a length, and pages for the caller to fill: in each group, those from `firsts[group]` on. */
+ws_status ws_sequence_claim(ws_sequence *sequence, int64_t length, const int64_t *firsts);
 
 /* NULL if there is no such cache. */
 const ws_cache *ws_sequence_cache(const ws_sequence *sequence, int64_t index);

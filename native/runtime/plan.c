@@ -8,7 +8,7 @@
 enum { VERSION = 3, DEEPEST_REPEAT = 64, MOST_SLOTS = 1 << 20, MOST_HEADS = 1 << 12, WIDEST_HEAD = 1 << 12 };
 /* No record takes more than this many bytes of the arena for each byte of the file. */
 enum { ARENA_PER_BYTE = 16 };
-static const char MAGIC[8] = "WSPLAN\0";
+static const char MAGIC[8] = "WSPLAN\0", OTHER_VERSION[] = "its version is unknown";
 
 /* After the first fault every read gives zero, so the parser checks once, at the end. */
 typedef struct {
@@ -16,9 +16,9 @@ typedef struct {
     uint8_t *free, *free_end;
     const char *fault;
     ws_plan *plan;
-    ws_bytes *blobs;
-    ws_tensor *weights;
-    const ws_bytes *weight_bytes;
+    ws_memory *blobs;
+    ws_tensor *weights; /* `data` is what operands get */
+    const ws_memory *weight_bytes;
     int blob_count, weight_count, tasks_read;
 } reader;
 
@@ -58,12 +58,12 @@ static void *records(reader *in, int *count, size_t record_bytes) {
 }
 
 static void read_blobs(reader *in) {
-    in->blobs = records(in, &in->blob_count, sizeof(ws_bytes));
+    in->blobs = records(in, &in->blob_count, sizeof(ws_memory));
     for (int i = 0; i < in->blob_count && !in->fault; i++) {
         size_t bytes = (size_t)below(in, (in->end - in->at) / 8 * 8 - 7);
         char *copy = allocate(in, bytes + 1); /* the arena is zeroed, so a name ends in a zero */
         if (in->fault) return;
-        in->blobs[i] = (ws_bytes){memcpy(copy, in->at, bytes), bytes};
+        in->blobs[i] = (ws_memory){memcpy(copy, in->at, bytes), bytes};
         in->at += (bytes + 7) / 8 * 8;
     }
 }
@@ -79,9 +79,13 @@ static ws_type read_type(reader *in) {
     return type;
 }
 
+static bool is_paged(const reader *in, int weight) {
+    return !in->weight_bytes[weight].data && in->weight_bytes[weight].bytes;
+}
+
 static void read_weight(reader *in, int index) {
     ws_tensor *weight = &in->weights[index];
-    read_name(in);
+    in->plan->weight_names[index] = read_name(in);
     weight->type = read_type(in);
     weight->packed = below(in, 2);
     weight->rank = below(in, WS_MAX_RANK + 1);
@@ -91,6 +95,18 @@ static void read_weight(reader *in, int index) {
         refuse(in, "a weight has the wrong size");
     if (weight->packed && (uintptr_t)in->weight_bytes[index].data % 64)
         refuse(in, "panels are not aligned to 64 bytes");
+    weight->data = (void *)in->weight_bytes[index].data;
+    if (!is_paged(in, index)) return;
+    if (!weight->packed || weight->rank > 3) refuse(in, "it pages what is no matrix");
+    if (in->fault) return;
+    const int64_t *last = weight->shape + weight->rank - 1;
+    ws_stack *stack = weight->data = &in->plan->stacks[in->plan->stack_count++];
+    *stack = (ws_stack){.weight = index,
+                        .type = weight->type,
+                        .is_table = weight->rank == 2,
+                        .matrices = weight->rank == 2 ? 1 : weight->shape[0],
+                        .rows = last[-1],
+                        .columns = *last};
 }
 
 static void read_cache(reader *in, ws_cache_shape *cache) {
@@ -148,7 +164,7 @@ static void read_operand(reader *in, const ws_entry *entry, ws_operand *operand,
     if (in->fault) return;
     if (operand->space == WS_CONSTANT) operand->fixed = in->blobs[operand->index];
     if (operand->space == WS_WEIGHT) {
-        operand->fixed = in->weight_bytes[operand->index];
+        operand->fixed = (ws_memory){in->weights[operand->index].data, in->weight_bytes[operand->index].bytes};
         operand->packed = in->weights[operand->index].packed;
         if (operand->type != in->weights[operand->index].type) refuse(in, "a weight is read as another type");
     }
@@ -179,6 +195,9 @@ static void read_call(reader *in, const ws_entry *entry, ws_planned_call *call) 
         read_operand(in, entry, &call->operands[i], i >= call->input_count);
         if (!is_aligned(&call->operands[i]) && !ws_reads_any_address(call->kernel))
             refuse(in, "a weight is not aligned to its elements");
+        const ws_operand *operand = &call->operands[i];
+        if (operand->space == WS_WEIGHT && !in->fault && is_paged(in, operand->index) && !ws_reads_pages(call->kernel))
+            refuse(in, "it pages a weight that must stay in memory");
         for (int other = 0; i >= call->input_count && other < i; other++)
             if (same_buffer(&call->operands[i], &call->operands[other])) refuse(in, "a call writes what it reads");
     }
@@ -269,12 +288,16 @@ static void read_plan(reader *in, size_t weights_given) {
     ws_plan *plan = in->plan;
     int64_t magic = word(in);
     if (memcmp(&magic, MAGIC, 8)) refuse(in, "it is no plan");
-    if (word(in) != VERSION) refuse(in, "its version is unknown");
+    if (word(in) != VERSION) refuse(in, OTHER_VERSION);
     read_blobs(in);
     int text = below(in, in->blob_count);
     if (!in->fault) plan->text = in->blobs[text];
     in->weights = records(in, &in->weight_count, sizeof(ws_tensor));
     if ((size_t)in->weight_count != weights_given) refuse(in, "it has another number of weights");
+    size_t paged = 0;
+    for (int i = 0; i < in->weight_count && !in->fault; i++) paged += is_paged(in, i);
+    plan->stacks = allocate(in, paged * sizeof(ws_stack));
+    plan->weight_names = allocate(in, (size_t)in->weight_count * sizeof(char *));
     for (int i = 0; i < in->weight_count && !in->fault; i++) read_weight(in, i);
     plan->caches = records(in, &plan->cache_count, sizeof(ws_cache_shape));
     for (int i = 0; i < plan->cache_count; i++) read_cache(in, &plan->caches[i]);
@@ -286,7 +309,7 @@ static void read_plan(reader *in, size_t weights_given) {
     if (in->at != in->end) refuse(in, "bytes follow its end");
 }
 
-ws_status ws_plan_load(ws_bytes bytes, const ws_bytes *weights, size_t weight_count, const ws_level *level,
+ws_status ws_plan_load(ws_memory bytes, const ws_memory *weights, size_t weight_count, const ws_level *level,
                        ws_plan **out) {
     if (bytes.bytes > INT32_MAX) return ws_fail(WS_DAMAGED, "The plan is larger than 2 GiB.");
     ws_buffer arena = {0};
@@ -296,7 +319,9 @@ ws_status ws_plan_load(ws_bytes bytes, const ws_bytes *weights, size_t weight_co
     in.plan = allocate(&in, sizeof(ws_plan));
     in.plan->level = level, in.plan->arena = arena;
     read_plan(&in, weight_count);
-    if (in.fault) return ws_buffer_free(&arena), ws_fail(WS_DAMAGED, "The plan is damaged: %s.", in.fault);
+    if (in.fault) ws_buffer_free(&arena);
+    if (in.fault == OTHER_VERSION) return ws_fail(WS_STALE, "The plan is from another release of Woodstar.");
+    if (in.fault) return ws_fail(WS_DAMAGED, "The plan is damaged: %s.", in.fault);
     *out = in.plan;
     return WS_OK;
 }
@@ -304,18 +329,19 @@ ws_status ws_plan_load(ws_bytes bytes, const ws_bytes *weights, size_t weight_co
 void ws_plan_free(ws_plan *plan) {
     if (!plan) return;
     ws_buffer arena = plan->arena;
+    ws_pager_free(plan->pager);
     ws_os_unmap((void *)plan->code.data, plan->code.bytes);
     ws_buffer_free(&arena);
 }
 
-ws_status ws_plan_install(ws_plan *plan, ws_bytes code, const int64_t *offsets, size_t count) {
+ws_status ws_plan_install(ws_plan *plan, ws_memory code, const int64_t *offsets, size_t count) {
     bool fits = !plan->code.data && count == (size_t)plan->function_count;
     for (size_t i = 0; i < count; i++) fits &= offsets[i] < (int64_t)code.bytes;
     if (!fits) return ws_fail(WS_INVALID, "The generated code does not fit the plan.");
     if (!code.bytes) return WS_OK;
     const char *start = ws_os_map_code(code.data, code.bytes);
     if (!start) return ws_fail(WS_NO_MEMORY, "The system does not let this process run generated code.");
-    plan->code = (ws_bytes){start, code.bytes};
+    plan->code = (ws_memory){start, code.bytes};
     for (size_t i = 0; i < count; i++)
         if (offsets[i] >= 0)
             __atomic_store_n(&plan->functions[i + 1], (ws_code *)(uintptr_t)(start + offsets[i]), __ATOMIC_RELEASE);

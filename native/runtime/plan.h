@@ -3,6 +3,7 @@
 
 #include "kernels/levels.h"
 #include "runtime/call.h"
+#include "runtime/pager.h"
 
 typedef enum { WS_INPUT, WS_OUTPUT, WS_SLOT, WS_WEIGHT, WS_CONSTANT, WS_ABSENT } ws_space;
 typedef enum {
@@ -23,6 +24,21 @@ typedef struct {
     int64_t left, right;
 } ws_size;
 
+/* False if the result overflows, or for a division by zero. */
+static inline bool ws_operate(ws_operator op, int64_t left, int64_t right, int64_t *result) {
+    switch (op) {
+    case WS_PLUS: return !__builtin_add_overflow(left, right, result);
+    case WS_MINUS: return !__builtin_sub_overflow(left, right, result);
+    case WS_TIMES: return !__builtin_mul_overflow(left, right, result);
+    case WS_FLOOR_DIVIDE:
+        if (!right || (right == -1 && left == INT64_MIN)) return false;
+        return *result = left / right - (left % right && (left < 0) != (right < 0)), true;
+    case WS_NOT_ONE: return *result = left == 1 ? right : left, true;
+    case WS_LEAST: return *result = left < right ? left : right, true;
+    default: return *result = left > right ? left : right, true;
+    }
+}
+
 /* The sizes to work out at one point of a run. Each is worked out when it is first needed, as its symbols are known. */
 typedef struct {
     int32_t first, end;
@@ -31,14 +47,14 @@ typedef struct {
 typedef struct {
     const void *data;
     size_t bytes;
-} ws_bytes;
+} ws_memory;
 
 typedef struct {
     uint8_t space, type, rank;
     bool packed;
     int32_t index;
     int32_t sizes[WS_MAX_RANK]; /* indices into the entry's sizes */
-    ws_bytes fixed;             /* a weight's or a constant's bytes */
+    ws_memory fixed;            /* a weight's or a constant's bytes; a paged weight's `data` is its ws_stack */
 } ws_operand;
 
 typedef struct {
@@ -93,23 +109,28 @@ typedef struct {
 typedef struct {
     const ws_level *level;
     int entry_count, cache_count, slot_count, call_count, size_count, most_outputs;
-    ws_bytes text; /* of the string constants */
+    ws_memory text; /* of the string constants */
     ws_entry *entries;
     ws_cache_shape *caches;
     int function_count;
     ws_code **functions; /* counted from 1; read and written atomically */
-    ws_bytes code;
+    ws_memory code;
     ws_sgemm *sgemm;
-    ws_buffer arena; /* holds all of the above, in the order of execution */
+    const char **weight_names;
+    int stack_count;
+    ws_stack *stacks; /* the paged weights, in order */
+    ws_pager *pager;  /* owned */
+    ws_buffer arena;  /* holds all of the above, in the order of execution */
 } ws_plan;
 
-/* The weights are used in place and must outlive the plan; `bytes` need not. */
-ws_status ws_plan_load(ws_bytes bytes, const ws_bytes *weights, size_t weight_count, const ws_level *level,
+/* The weights are used in place and must outlive the plan; `bytes` need not. A weight with a size and no address is
+ * paged, and the plan then needs a `pager` before it runs. A plan of another release is WS_STALE. */
+ws_status ws_plan_load(ws_memory bytes, const ws_memory *weights, size_t weight_count, const ws_level *level,
                        ws_plan **out);
 void ws_plan_free(ws_plan *plan);
 /* Gives the plan its generated functions, once, while any number of runs are under way. `code` is machine code for any
  * address, and is trusted. A function's offset in it is negative if there is none. */
-ws_status ws_plan_install(ws_plan *plan, ws_bytes code, const int64_t *offsets, size_t count);
+ws_status ws_plan_install(ws_plan *plan, ws_memory code, const int64_t *offsets, size_t count);
 ws_status ws_plan_entry(const ws_plan *plan, const char *name, const ws_entry **out);
 
 /* False if a size is negative or the total overflows. */

@@ -22,32 +22,37 @@ struct ws_sampler {
 
 enum { IS_BIASED = 1, WAS_DRAWN = 2 };
 
-ws_status ws_sampler_new(const ws_sampling *options, const ws_level *level, ws_sampler **out) {
+ws_status ws_sampler_make(const ws_sampling *options, const ws_level *level, bool owns_scratch, ws_sampler **out) {
     if (options->choices < 1 || options->choices > INT32_MAX || !(options->temperature >= 0) || options->top_k < 0 ||
         !(options->top_p >= 0 && options->top_p <= 1) || !(options->min_p >= 0 && options->min_p <= 1) ||
         !(options->repetition_penalty > 0) || options->repetition_window < 0 ||
         !isfinite(options->presence_penalty + options->frequency_penalty))
         return ws_fail(WS_INVALID, "A sampling option is out of range.");
     size_t choices = (size_t)options->choices;
-    ws_sampler *self = calloc(1, sizeof *self + choices * (sizeof(int64_t) + 6 * sizeof(float) + 1));
+    const size_t scratch = owns_scratch ? WS_SAMPLER_SCRATCH : 0;
+    ws_sampler *self = calloc(1, sizeof *self + choices * (sizeof(int64_t) + (3 + scratch) * sizeof(float) + 1));
     if (!self) return ws_fail(WS_NO_MEMORY, "Out of memory for a sampler.");
     *self = (ws_sampler){.options = *options, .level = level, .random = options->seed};
     self->last_seen = (int64_t *)(self + 1);
     self->seen = (int32_t *)(self->last_seen + choices);
-    self->ids = self->seen + choices;
-    self->weights = (float *)(self->ids + choices);
-    self->undecided = self->weights + choices;
-    self->biases = self->undecided + choices;
+    if (owns_scratch) ws_sampler_use_scratch(self, (float *)(self->seen + choices));
+    self->biases = (float *)(self->seen + choices) + scratch * choices;
     self->biased = (int32_t *)(self->biases + choices);
     self->marks = (uint8_t *)(self->biased + choices);
     *out = self;
     return WS_OK;
 }
 
+void ws_sampler_use_scratch(ws_sampler *self, float *scratch) {
+    self->weights = scratch;
+    self->undecided = self->weights + self->options.choices;
+    self->ids = (int32_t *)(self->undecided + self->options.choices);
+}
+
 void ws_sampler_free(ws_sampler *self) { free(self); }
 
-void ws_sampler_remember(ws_sampler *self, const int32_t *tokens, int64_t count) {
-    for (int64_t i = 0; i < count && self->options.repetition_penalty != 1; i++) {
+void ws_sampler_remember(ws_sampler *self, const int32_t *tokens, size_t count) {
+    for (size_t i = 0; i < count && self->options.repetition_penalty != 1; i++) {
         self->remembered++;
         if (tokens[i] < 0 || tokens[i] >= self->options.choices) continue;
         if (!self->last_seen[tokens[i]]) self->seen[self->seen_count++] = tokens[i];
@@ -160,7 +165,8 @@ static int32_t choose(ws_sampler *self, const float *scores, float largest) {
     return self->ids[chosen];
 }
 
-ws_status ws_sample(ws_sampler *self, const float *logits, int64_t count, const uint8_t *allowed, int32_t *token) {
+ws_status ws_sample_among(ws_sampler *self, const float *logits, int64_t count, const uint8_t *allowed,
+                          int32_t *token) {
     if (count < self->options.choices)
         return ws_fail(WS_INVALID, "The sampler needs %lld logits, not %lld.", (long long)self->options.choices,
                        (long long)count);

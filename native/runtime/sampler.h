@@ -19,14 +19,11 @@ typedef struct {
     float frequency_penalty; /* taken for each time that it was */
 } ws_sampling;
 
-typedef struct ws_sampler ws_sampler;
-
-ws_status ws_sampler_new(const ws_sampling *options, const ws_level *level, ws_sampler **out);
-void ws_sampler_free(ws_sampler *sampler);
-
-/* Puts tokens into the repetition penalty's window. `ws_sample` does so for the ones that it chooses. */
-void ws_sampler_remember(ws_sampler *sampler, const int32_t *tokens, int64_t count);
-/* Adds `bias` to a token's logit from now on. */
-ws_status ws_sampler_bias(ws_sampler *sampler, int32_t token, float bias);
+/* woodstar.h has the other calls. */
+ws_status ws_sampler_make(const ws_sampling *options, const ws_level *level, bool owns_scratch, ws_sampler **out);
+/* Samplers that take turns can share scratch, of this many floats for each choice. Give it before each draw. */
+enum { WS_SAMPLER_SCRATCH = 3 };
+void ws_sampler_use_scratch(ws_sampler *sampler, float *scratch);
 /* `allowed` is NULL, or has a bit for each choice, the lowest first. */
-ws_status ws_sample(ws_sampler *sampler, const float *logits, int64_t count, const uint8_t *allowed, int32_t *token);
+ws_status ws_sample_among(ws_sampler *sampler, const float *logits, int64_t count, const uint8_t *allowed,
+                          int32_t *token);

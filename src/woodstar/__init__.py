@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from woodstar.errors import WoodstarError
 
 if TYPE_CHECKING:
+    from woodstar.bundle import compile
     from woodstar.compiler.patterns import Pattern
     from woodstar.llm import LLM, Completion, Logprob, Piece, ToolCall, Usage
     from woodstar.ranking import Program
@@ -26,6 +27,7 @@ __all__ = [
     "Vocab",
     "VocabSlot",
     "WoodstarError",
+    "compile",
 ]
 
 _HOMES = {
@@ -33,6 +35,7 @@ _HOMES = {
     "Program": "woodstar.ranking",
     "Vocab": "woodstar.vocab",
     "VocabSlot": "woodstar.vocab",
+    "compile": "woodstar.bundle",
 }
 
 

@@ -61,6 +61,7 @@ def test_help_imports_no_engine():
         "vocab",
         "cache",
         "malloc",
+        "config",
     ]
     assert imported & {"numpy", "rich"} == set()
 

@@ -154,9 +154,11 @@ def test_every_command_passes_the_model_options_on(woodstar, monkeypatch, comman
     cpu = min(os.sched_getaffinity(0))
     flags = "-t 3 --quant Q4_0 --context 99 --kv-type f32 --batch-tokens 7 --experts-per-token 2 --tokenizer t"
     flags += f" --affinity {hex(1 << cpu)} --pin-memory --speculate ngram --chat-template c"
+    flags += " --memory 2GB --routing-file r"
     result = woodstar(command, "m", *flags.split(), stdin=b"Hi")
     expected = {"threads": 3, "quant": "q4_0", "context": 99, "kv_type": "f32", "batch_tokens": 7, "chat_template": "c"}
     expected |= {"experts_per_token": 2, "tokenizer": "t", "affinity": (cpu,), "pin_memory": True, "speculate": "ngram"}
+    expected |= {"memory": 2_000_000_000, "routing": "r"}
     assert (result.status, calls) == (130, [(("m",), expected)])
 
 

@@ -42,9 +42,8 @@ def evaluated(module, checkpoint):
 
 def executed(module, checkpoint):
     plan = lower(module)
-    memory = weights.fill_memory(plan.weights, checkpoint)
-    extents = weights.lay_out(plan.weights).extents
-    program = _native.Program(encode_plan(plan), [memory[start : start + size] for start, size in extents])
+    layout = weights.lay_out(plan.weights, ())
+    program = _native.Program(encode_plan(plan), layout.views(weights.fill_memory(layout, checkpoint, layout.size)))
     context, store = _native.Context(program, 1), _native.KvStore(program, "f32")
     states, logits = [store.new_sequence() for _ in range(2)], []
     for work in STEPS:

@@ -220,13 +220,11 @@ def test_affinity_sets_the_default_threads_and_leaves_the_caller_free(llm, dense
 
 def test_pin_memory_locks_the_weights_or_says_why_not(dense):
     code = """
-import os, re, resource, sys, woodstar
+import os, re, resource, sys, numpy, woodstar
 from woodstar.llm import weights
 llm = woodstar.LLM(sys.argv[1], pin_memory=True)
 print(re.search(r"VmLck:\\s*(\\d+)", open("/proc/self/status").read())[1])
-memory = woodstar.llm.loading.load_model(
-    sys.argv[1], quant="auto", experts_per_token=None, tokenizer=None, disabled_passes=()
-).memory
+memory = numpy.zeros(100_000, numpy.uint8)
 resource.setrlimit(resource.RLIMIT_MEMLOCK, (4096, 4096))
 if os.getuid() == 0:  # the limit doesn't bind root
     os.setuid(65534)

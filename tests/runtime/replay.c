@@ -22,11 +22,11 @@ static int64_t number(void) {
     return value;
 }
 
-static ws_bytes blob(void) {
+static ws_memory blob(void) {
     size_t bytes = (size_t)number();
     void *data;
     if (posix_memalign(&data, 64, bytes) || fread(data, 1, bytes, stdin) != bytes) abort();
-    return (ws_bytes){data, bytes};
+    return (ws_memory){data, bytes};
 }
 
 static int tensors(ws_tensor *read, size_t *bytes, ws_text *text) {
@@ -38,12 +38,12 @@ static int tensors(ws_tensor *read, size_t *bytes, ws_text *text) {
         if (read[i].type == WS_STRING) {
             ws_string *strings = read[i].data = calloc((size_t)ws_count(&read[i]), sizeof(ws_string));
             for (int64_t at = 0; at < ws_count(&read[i]); at++) {
-                ws_bytes string = blob();
+                ws_memory string = blob();
                 check(ws_text_add(text, string.data, string.bytes, &strings[at]));
             }
             continue;
         }
-        ws_bytes data = blob();
+        ws_memory data = blob();
         read[i].data = (void *)data.data, bytes[i] = data.bytes;
     }
     return count;
@@ -64,7 +64,7 @@ static void write_blob(const void *data, size_t bytes) { write_number((int64_t)b
 
 static void call(ws_plan *plan, ws_executor *executor) {
     const ws_entry *entry = plan->entries;
-    ws_bytes code = blob(), offsets = blob();
+    ws_memory code = blob(), offsets = blob();
     if (code.bytes) check(ws_plan_install(plan, code, offsets.data, offsets.bytes / 8));
     ws_tensor inputs[MOST], out;
     size_t bytes[MOST];
@@ -97,7 +97,7 @@ static void steps(const ws_plan *plan, ws_executor *executor, const char *kv_typ
         int64_t count = number();
         for (int i = 0; i < count; i++) {
             ws_sequence *sequence = sequences[number()];
-            ws_bytes tokens = blob();
+            ws_memory tokens = blob();
             pieces[i] = (ws_piece){sequence, tokens.data, (int64_t)tokens.bytes / 4, (int64_t)tokens.bytes / 4};
         }
         ws_tensor logits;
@@ -114,7 +114,7 @@ int main(int argc, char **argv) {
     if (argc != 4) abort();
     const ws_level *level;
     check(ws_level_named(argv[1], &level));
-    ws_bytes encoded = blob(), weights[MOST];
+    ws_memory encoded = blob(), weights[MOST];
     size_t weight_count = (size_t)number();
     for (size_t i = 0; i < weight_count; i++) weights[i] = blob();
     ws_plan *plan;

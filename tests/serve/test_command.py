@@ -13,6 +13,7 @@ import pytest
 from benchmarks.server_process import Call, request
 from tests.llm.helpers import run_python
 from tests.llm.test_scheduler import wait_until
+from tests.ranking.onnx_text import EXAMPLE
 from tests.serve.running import CHAT, Address, as_command, in_thread
 from woodstar.serve.listener import bind
 
@@ -70,6 +71,19 @@ def test_flags_reach_the_server_and_ctrl_c_ends_it(folder, tmp_path):
         assert server.send("/v1/messages/count_tokens", body, x_api_key="k").json == {"input_tokens": 3}
         server.process.send_signal(signal.SIGINT)
         assert server.process.wait(60) == 130
+
+
+def test_a_budget_is_for_one_language_model_and_bounds_its_prompts(folder, tmp_path):
+    with as_command(tmp_path / "log", folder, "--memory", "2GB") as server:
+        assert server.send(CHAT, {"messages": SECRET, "max_tokens": 1}).status == 200
+        refused = server.send("/v1/completions", {"prompt": "a" * 1_000_000})
+        assert (refused.status, "far more than fit" in refused.json["error"]["message"]) == (400, True)
+    for models, message in (
+        ([f"a={folder}", f"b={folder}"], "for one language model"),
+        ([EXAMPLE / "model.onnx"], "none is served"),
+    ):
+        command = [sys.executable, "-m", "woodstar", "serve", *models, "--memory", "2GB", "--port", "0"]
+        assert message in subprocess.run(command, capture_output=True, text=True, timeout=60).stderr
 
 
 def test_health_cannot_be_reached_until_the_model_is_warm(folder, monkeypatch):

@@ -8,7 +8,20 @@ import typer
 from woodstar.cli import output
 
 # Each is a module of this package, with a Typer `app` that holds the command.
-COMMANDS = ("run", "chat", "predict", "serve", "inspect", "compile", "bench", "tune", "vocab", "cache", "malloc")
+COMMANDS = (
+    "run",
+    "chat",
+    "predict",
+    "serve",
+    "inspect",
+    "compile",
+    "bench",
+    "tune",
+    "vocab",
+    "cache",
+    "malloc",
+    "config",
+)
 
 
 def run_command(arguments: list[str]) -> None:

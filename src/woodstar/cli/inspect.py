@@ -7,10 +7,21 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Option, Typer
+from typer import BadParameter, Option, Typer
 
 from woodstar.cli import output
-from woodstar.cli.options import Context, Json, KvType, Model, OpsFiles, Quant
+from woodstar.cli.options import (
+    Context,
+    Json,
+    KvType,
+    Memory,
+    Model,
+    ModelOptions,
+    OpsFiles,
+    Quant,
+    Threads,
+    require_text,
+)
 from woodstar.errors import WoodstarError
 
 if TYPE_CHECKING:
@@ -32,14 +43,28 @@ def inspect(
     context: Context = None,
     kv_type: KvType = "f16",
     ops: OpsFiles = None,
+    routing: Annotated[
+        str | None,
+        Option(metavar="TEXT", callback=require_text, help="Show which experts this text uses; - is standard input."),
+    ] = None,
+    saved: Annotated[str | None, Option("--output", "-o", metavar="FILE", help="Save that, to warm a pool.")] = None,
+    threads: Threads = None,
+    memory: Memory = None,
     as_json: Json = False,
 ) -> None:
     """Show a language model's metadata, tensors and memory needs, or a ranking model's signatures.
 
-    Only a language model's headers are read. A ranking model is compiled.
+    Only a language model's headers are read, unless --routing runs it. A ranking model is compiled.
     """
     from woodstar.store import is_ranking_model
 
+    if routing is not None:
+        from woodstar.cli.routing import show_routing
+
+        show_routing(model, routing, ModelOptions(threads, quant, context, kv_type, memory), saved, as_json)
+        return
+    if saved or threads or memory:
+        raise BadParameter("--output, --threads and --memory go with --routing.")
     if is_ranking_model(model):
         from woodstar.cli.signatures import show_signatures
 

@@ -1,6 +1,7 @@
 """The options that several commands share. A group's fields are named as the Python API's keywords."""
 
 import inspect
+import json
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, is_dataclass
 from functools import wraps
@@ -30,11 +31,11 @@ Model = Annotated[
     str,
     Argument(
         metavar="MODEL",
-        help="A GGUF file, a Hugging Face folder, or a hub name: owner/name, owner/name@revision, owner/name:Q4_K_M.",
+        help="A GGUF file, a bundle, a Hugging Face folder, or a hub name: owner/name[@revision][:Q4_K_M].",
     ),
 ]
 RankingModel = Annotated[
-    str, Argument(metavar="MODEL", help="An ONNX file, a SavedModel folder, or a frozen GraphDef.")
+    str, Argument(metavar="MODEL", help="An ONNX file, a SavedModel folder, a frozen GraphDef, or a bundle.")
 ]
 OpsFiles = Annotated[
     list[str] | None,
@@ -60,6 +61,35 @@ Context = Annotated[
     int | None, Option(min=1, metavar="N", help="The most tokens in a sequence. By default, the model's limit.")
 ]
 KvType = Annotated[Literal["f16", "f32", "q8_0"], Option(case_sensitive=False, help="The KV cache's type.")]
+Memory = Annotated[
+    str | None, Option(metavar="SIZE", help="A bound on the process's memory, such as 600M, 1.5GB or 4GiB.")
+]
+ExpertsPerToken = Annotated[
+    int | None, Option(min=1, metavar="K", help="How many experts each token uses, in place of the model's number.")
+]
+Tokenizer = Annotated[
+    str | None, Option(metavar="SOURCE", help="Take the vocabulary from this file, folder or hub name.")
+]
+ChatTemplate = Annotated[str | None, Option(metavar="FILE", help="A Jinja template, in place of the model's own.")]
+TemplateVariables = Annotated[
+    str | None, Option(metavar="JSON", help='The template\'s variables, such as {"enable_thinking": false}.')
+]
+RoutingFile = Annotated[
+    str | None,
+    Option("--routing-file", metavar="FILE", help="Start a pool with the experts that `inspect --routing` saved."),
+]
+
+
+def read_variables(text: str | None) -> dict[str, Any] | None:
+    if text is None:
+        return None
+    try:
+        variables = json.loads(text)
+    except ValueError:
+        variables = None
+    if not isinstance(variables, dict):
+        raise BadParameter("it must be a JSON object.", param_hint="'--chat-template-kwargs'")
+    return variables
 
 
 @dataclass(frozen=True)
@@ -68,16 +98,12 @@ class ModelOptions:
     quant: Quant = "auto"
     context: Context = None
     kv_type: KvType = "f16"
+    memory: Memory = None
+    routing: RoutingFile = None
     batch_tokens: Annotated[int, Option(min=1, metavar="N", help="The most tokens in one step.")] = 512
-    experts_per_token: Annotated[
-        int | None, Option(min=1, metavar="K", help="How many experts each token uses, in place of the model's number.")
-    ] = None
-    tokenizer: Annotated[
-        str | None, Option(metavar="SOURCE", help="Take the vocabulary from this file, folder or hub name.")
-    ] = None
-    chat_template: Annotated[
-        str | None, Option(metavar="FILE", help="A Jinja template, in place of the model's own.")
-    ] = None
+    experts_per_token: ExpertsPerToken = None
+    tokenizer: Tokenizer = None
+    chat_template: ChatTemplate = None
     affinity: Annotated[
         str | None, Option(metavar="CPUS", help="Keep the threads on these CPUs: a list (0,2-3) or a mask (0x5).")
     ] = None
@@ -89,8 +115,13 @@ class ModelOptions:
     def load(self, model: str) -> "LLM":
         from woodstar.llm import LLM
         from woodstar.runtime.topology import parse_affinity
+        from woodstar.store.sizes import parse_size
 
         keywords = asdict(self)
+        try:
+            keywords["memory"] = None if self.memory is None else parse_size(self.memory, "it")
+        except WoodstarError as error:
+            raise BadParameter(str(error), param_hint="'--memory'") from error
         try:
             keywords["affinity"] = None if self.affinity is None else parse_affinity(self.affinity)
         except WoodstarError as error:

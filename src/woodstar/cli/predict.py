@@ -118,7 +118,9 @@ def predict(
         ops, patterns = (list(map(from_anywhere, each or ())) for each in (compiling.ops, compiling.patterns))
         model, compiling = from_anywhere(model), replace(compiling, ops=ops, patterns=patterns)
         paths = {
-            name: from_anywhere(path) for name in ("tokenizer", "chat_template") if (path := getattr(loading, name))
+            name: from_anywhere(path)
+            for name in ("tokenizer", "chat_template", "routing")
+            if (path := getattr(loading, name))
         }
         loading = replace(loading, threads=loading.threads or 1, **paths)  # type: ignore[arg-type]
     if is_language:

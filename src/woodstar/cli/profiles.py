@@ -10,6 +10,7 @@ from woodstar.progress import note
 
 if TYPE_CHECKING:
     from woodstar.llm import LLM
+    from woodstar.llm.budget import PoolCounts
     from woodstar.llm.profiling import Limits, Phase
     from woodstar.runtime.profiles import StageCost
 
@@ -31,26 +32,40 @@ class Report:
 
         with profiling.profiled(self._llm) as self._phases:
             yield
-        self._limits = profiling.measure_limits(internals.threads(self._llm))
+        if internals.budget(self._llm) is None:  # measuring them takes a gigabyte
+            self._limits = profiling.measure_limits(internals.threads(self._llm))
 
     def facts(self) -> dict[str, object]:
-        if self._limits is None:
+        if not self._wanted:
             return {}
-        return {
-            "profile": {name: asdict(phase) for name, phase in self._phases.items()},
-            "limits": asdict(self._limits),
+        phases = {
+            name: asdict(x) | {"pool": x.pool._asdict() if x.pool.bytes else None} for name, x in self._phases.items()
         }
+        return {"profile": phases, "limits": self._limits and asdict(self._limits)}
 
     def show(self) -> None:
-        if self._limits is None:
+        if not self._wanted:
             return
         from woodstar.runtime.profiles import StageCost
 
         for name, phase in self._phases.items():
             outside = "Python and sampling", StageCost(seconds=phase.outside_seconds)
             note(cost_table(f"{name.capitalize()}, {output.counted(phase.tokens, 'token')}", phase.stages, outside))
-        read, int8, f32 = (limit / 1e9 for limit in asdict(self._limits).values())
-        note(f"\nThis machine's limits: {read:.1f} GB/s, {int8:,.0f} GOP/s in int8, {f32:,.0f} GOP/s in f32.")
+            if phase.pool.bytes:
+                note(_describe_pool(phase.pool))
+        if self._limits:
+            read, int8, f32 = (limit / 1e9 for limit in asdict(self._limits).values())
+            note(f"\nThis machine's limits: {read:.1f} GB/s, {int8:,.0f} GOP/s in int8, {f32:,.0f} GOP/s in f32.")
+
+
+def _describe_pool(pool: "PoolCounts") -> str:
+    from woodstar.store.sizes import show_size
+
+    hits, foreseen = (count / (pool.uses or 1) for count in (pool.hits, pool.foreseen))
+    return (
+        f"Pool of {show_size(pool.bytes)}: {hits:.1%} hits, {foreseen:.1%} foreseen, "
+        f"{show_size(pool.bytes_read)} read, {pool.stalled_seconds * 1e3:,.1f} ms stalled."
+    )
 
 
 def cost_table(title: str, costs: Mapping[str, "StageCost"], *others: tuple[str, "StageCost"]) -> str:

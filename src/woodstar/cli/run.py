@@ -1,7 +1,9 @@
 """`woodstar run`"""
 
 import os
+from contextlib import ExitStack
 from dataclasses import asdict
+from pathlib import Path
 from typing import Annotated
 
 from typer import BadParameter, Option, Typer
@@ -40,6 +42,11 @@ def run(
     profile: Annotated[
         bool, Option("--profile", help="Show each stage's time, GB/s and GOP/s, beside this machine's limits.")
     ] = False,
+    check: Annotated[bool, Option("--check", help="Name the first op that gives a value that is not finite.")] = False,
+    prompt_cache: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="Save the prompt's state there, and reuse what matches of the last one."),
+    ] = None,
     as_json: Json = False,
     sampling: SamplingOptions,
     loading: ModelOptions,
@@ -51,9 +58,17 @@ def run(
     if raw and system is not None:
         raise BadParameter("--raw has no chat template to put a system message in.", param_hint="'--system'")
     text = _gather_prompt(prompt, prompt_file, raw)
-    with loading.load(model) as llm:
+    with loading.load(model) as llm, ExitStack() as extras:
         from woodstar.llm import Piece, internals
 
+        if check:
+            from woodstar.llm.watching import checking
+
+            extras.enter_context(checking(llm))
+        if prompt_cache is not None:
+            from woodstar.llm.saved_prompts import saved_in
+
+            extras.enter_context(saved_in(llm, prompt_cache))
         if not raw and system is None and not internals.has_chat_template(llm):
             note(f"{internals.name(llm)} has no chat template, so it will continue the prompt, as with --raw.")
             raw = True

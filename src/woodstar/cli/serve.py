@@ -1,6 +1,5 @@
 """`woodstar serve`"""
 
-import json
 import math
 import os
 from collections.abc import Callable
@@ -10,7 +9,14 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 from typer import Argument, BadParameter, Option, Typer
 
-from woodstar.cli.options import DEFAULT_MODEL, ModelOptions, OpsFiles, with_option_groups
+from woodstar.cli.options import (
+    DEFAULT_MODEL,
+    ModelOptions,
+    OpsFiles,
+    TemplateVariables,
+    read_variables,
+    with_option_groups,
+)
 from woodstar.errors import WoodstarError
 from woodstar.serve.names import by_name
 from woodstar.serve.settings import KEY_VARIABLE, Settings, checked_key, checked_origin
@@ -56,9 +62,7 @@ def serve(
     drain_seconds: Annotated[
         int, Option(min=0, metavar="N", help="How long requests get to finish after SIGTERM.")
     ] = Settings.drain_seconds,
-    chat_template_kwargs: Annotated[
-        str, Option(metavar="JSON", help='The template\'s variables, such as {"enable_thinking": false}.')
-    ] = "{}",
+    chat_template_kwargs: TemplateVariables = None,
     model_config: Annotated[
         Path | None,
         Option(metavar="FILE", help="TensorFlow Serving's model config: ranking models and their versions."),
@@ -87,7 +91,7 @@ def serve(
     sources = _checked("the models", by_name, models or ([] if model_config else [DEFAULT_MODEL]))
     if math.isnan(poll_seconds):
         raise BadParameter("it is not a number.", param_hint="'--poll-seconds'")
-    variables = _checked_variables(chat_template_kwargs)
+    variables = read_variables(chat_template_kwargs) or {}
     kv_bytes = None if kv_memory is None else parse_size(kv_memory, "--kv-memory")
 
     from woodstar.serve import supervisor
@@ -95,7 +99,7 @@ def serve(
 
     def load() -> "Catalog":
         options = _for_workers(loading, workers)
-        return load_catalog(
+        catalog = load_catalog(
             sources,
             options.load,
             workers=workers,
@@ -106,6 +110,9 @@ def serve(
             ops_files=ops or (),
             poll_seconds=poll_seconds,
         )
+        if loading.memory is not None and not catalog.language:
+            raise WoodstarError("--memory is for a language model, and none is served.")
+        return catalog
 
     supervisor.serve(settings, load)
 
@@ -115,16 +122,6 @@ def _checked(where: str, check: Callable[[Any], _T], given: object) -> _T:
         return check(given)
     except WoodstarError as error:
         raise BadParameter(str(error), param_hint=where) from None
-
-
-def _checked_variables(text: str) -> dict[str, Any]:
-    try:
-        variables = json.loads(text)
-    except ValueError:
-        variables = None
-    if not isinstance(variables, dict):
-        raise BadParameter("it must be a JSON object.", param_hint="'--chat-template-kwargs'")
-    return variables
 
 
 def _for_workers(loading: ModelOptions, workers: int) -> ModelOptions:

@@ -6,6 +6,7 @@ from typer import Typer
 
 from woodstar.cli import output
 from woodstar.cli.options import Json, RankingModel, RankingOptions, Threads, with_option_groups
+from woodstar.errors import WoodstarError
 from woodstar.progress import note
 
 app = Typer()
@@ -25,6 +26,8 @@ def tune_model(
 
     with compiling.load(model, threads) as program:
         tuned = {str(shape): tune(shape, program._open_contexts().threads) for shape in program._products}
+    if not tuned:
+        raise WoodstarError(f"{model} has nothing to tune: it is a bundle, or has no product with constant weights.")
     store_choices(resolve_ranking(model), {shape: each.methods for shape, each in tuned.items()})
     if not find_sgemm():
         note("No BLAS was tried. Install Woodstar with its blas extra to include one.")

@@ -5,6 +5,7 @@ from collections.abc import Collection
 from woodstar.compiler.entries import RANKING_PASS_NAMES, compile_entries
 from woodstar.compiler.frontends.llm import import_llm
 from woodstar.compiler.lowering import lower
+from woodstar.compiler.lowering.foresight import announce_experts
 from woodstar.compiler.passes import PASS_NAMES, optimize
 from woodstar.families import Architecture
 from woodstar.formats.checkpoint import Checkpoint
@@ -17,4 +18,4 @@ def compile_llm(architecture: Architecture, checkpoint: Checkpoint, *, disabled_
     """A plan with the entry `step`. Only the names, types and shapes of the checkpoint's tensors go into it."""
     module = import_llm(architecture.build, checkpoint)
     optimize(module, disabled=disabled_passes)
-    return lower(module)
+    return announce_experts(lower(module))

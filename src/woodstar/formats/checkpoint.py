@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from math import prod
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,17 +13,27 @@ from woodstar.errors import WoodstarError
 from woodstar.formats.blocks import BLOCK_TYPES, BlockType
 
 
+class Place(NamedTuple):
+    """Where a tensor lies whole: row after row, or else in the kernels' panels."""
+
+    path: Path
+    offset: int
+    in_panels: bool = False
+
+
 @dataclass(frozen=True)
 class Tensor:
     """A tensor that is read, and perhaps converted, only on request.
 
     `shape` is in NumPy's order, so a row is the last axis, and rows count through all the other axes.
-    `read_rows(start, stop)` gives their bytes as a contiguous `[stop - start, row_bytes]` array.
+    `read_rows(start, stop)` gives their bytes as a contiguous `[stop - start, row_bytes]` array. One that is converted
+    or rearranged has no `place`. One whose place is in panels is only ever copied from there.
     """
 
     shape: tuple[int, ...]
     type: BlockType
     read_rows: Callable[[int, int], NDArray[np.uint8]]
+    place: Place | None = None
 
     @property
     def rows(self) -> int:

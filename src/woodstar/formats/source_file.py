@@ -11,7 +11,7 @@ import numpy as np
 
 from woodstar.errors import WoodstarError
 from woodstar.formats.blocks import BlockType, Bytes
-from woodstar.formats.checkpoint import Tensor
+from woodstar.formats.checkpoint import Place, Tensor
 
 
 class SourceFile:
@@ -56,7 +56,7 @@ class SourceFile:
             data = self.read(offset + start * tensor.row_bytes, (stop - start) * tensor.row_bytes)
             return data.reshape(stop - start, tensor.row_bytes)
 
-        tensor = Tensor(shape, block_type, read_rows)
+        tensor = Tensor(shape, block_type, read_rows, Place(self._absolute, offset))
         return tensor
 
     def _unreadable(self, error: OSError) -> WoodstarError:

@@ -5,6 +5,7 @@ import os
 from collections.abc import Generator, Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import islice
+from pathlib import Path
 from typing import Any, Self, Unpack, cast
 
 import numpy as np
@@ -14,8 +15,9 @@ from woodstar.errors import WoodstarError
 from woodstar.formats.quants import QUANTS
 from woodstar.llm import options as check
 from woodstar.llm import reading, weights
+from woodstar.llm.budget import Needs, start_pool
 from woodstar.llm.chat import Messages, read_template_file
-from woodstar.llm.loading import load_model
+from woodstar.llm.loading import Model, load_model
 from woodstar.llm.options import ChatOptions, GenerationOptions
 from woodstar.llm.prompts import Prompt, Prompts
 from woodstar.llm.questions import Question, Questions
@@ -24,6 +26,7 @@ from woodstar.llm.results import Completion, Piece
 from woodstar.llm.scheduler import CLOSED, Scheduler
 from woodstar.progress import note
 from woodstar.runtime import _native, topology
+from woodstar.store.sizes import show_size
 from woodstar.vocab import Vocab
 
 logger = logging.getLogger("woodstar")
@@ -32,12 +35,14 @@ logger = logging.getLogger("woodstar")
 class LLM:
     """A language model, ready to run. Any number of threads may call it at once, and are decoded together.
 
-    `model` is a GGUF file, a Hugging Face folder or a hub name. docs/python.md describes every option.
+    `model` is a GGUF file, a Hugging Face folder, a hub name or a bundle. docs/python.md describes every option.
     """
 
     # `internals.load` varies these.
     _disabled_passes: Sequence[str] = ()
     _level: str | None = None
+    _reads_directly: bool | None = None
+    _guesses = True
 
     def __init__(
         self,
@@ -47,6 +52,7 @@ class LLM:
         threads: int | None = None,
         context: int | None = None,
         kv_type: str = "f16",
+        memory: int | str | None = None,
         speculate: str | None = None,
         batch_tokens: int = 512,
         experts_per_token: int | None = None,
@@ -54,6 +60,7 @@ class LLM:
         chat_template: str | os.PathLike[str] | None = None,
         affinity: Iterable[int] | None = None,
         pin_memory: bool = False,
+        routing: str | os.PathLike[str] | None = None,
     ) -> None:
         check.choice("quant", quant, QUANTS)
         check.choice("kv_type", kv_type, check.KV_TYPES)
@@ -66,33 +73,58 @@ class LLM:
         template = (
             None if chat_template is None else read_template_file(check.file_name("chat_template", chat_template))
         )
+        routing_file = None if routing is None else check.file_name("routing", routing)
         loaded = load_model(
             check.model_name("model", model),
+            Needs(check.optional_size("memory", memory), self._threads, kv_type, context, batch_tokens),
             quant=quant,
             experts_per_token=check.optional_count("experts_per_token", experts_per_token),
             tokenizer=None if tokenizer is None else check.model_name("tokenizer", tokenizer),
             disabled_passes=self._disabled_passes,
         )
-        manifest = loaded.manifest
+        name, manifest, budget = loaded.source.name, loaded.manifest, loaded.budget
         if template is not None:
             manifest = replace(manifest, template=manifest.template | {"templates": {"default": template}})
-        self._manifest = manifest
+        self._manifest, self._source, self._budget = manifest, loaded.source, budget
+        self._bundle_checksum = loaded.bundle.checksum if loaded.bundle else None
         if context is not None and context > manifest.context:
-            note(f"{loaded.name} was made for {manifest.context:,} tokens of context. Beyond that it may answer badly.")
+            note(f"{name} was made for {manifest.context:,} tokens of context. Beyond that it may answer badly.")
         if pin_memory:
             weights.pin(loaded.memory)
-        self._prompts = Prompts(loaded.name, manifest, loaded.vocab, context or manifest.context)
+        length = budget.context if budget else context or manifest.context
+        self._prompts = Prompts(name, manifest, loaded.vocab, length, has_budget=bool(budget and budget.is_given))
         self._questions = Questions(self._prompts, manifest, speculates=speculates)
 
-        tensors = [loaded.memory[offset : offset + size] for offset, size in manifest.layout.extents]
-        program = _native.Program(manifest.plan, tensors, self._level)
+        program = _native.Program(manifest.plan, manifest.layout.views(loaded.memory), self._level)
         self._level = program.level
-        self._open_scheduler: Scheduler | None = Scheduler(
+        self._start_pool(program, loaded, routing_file, pin=pin_memory)
+        loaded.require_unchanged()
+        scheduler = Scheduler(
             _native.Context(program, self._threads, topology.choose_cpus(self._threads, cpus)),
             _native.KvStore(program, kv_type),
             manifest.outputs,
-            batch_tokens,
+            budget.batch_tokens if budget else batch_tokens,
         )
+        if budget:
+            scheduler.limit(budget.kv_bytes)
+            note(_describe_budget(loaded))
+        self._open_scheduler: Scheduler | None = scheduler
+
+    def _start_pool(self, program: _native.Program, loaded: Model, routing: Path | None, *, pin: bool) -> None:
+        layout, shares = loaded.manifest.layout, None
+        if routing is not None:
+            from woodstar.llm.routing import Routing
+
+            shares = Routing.read(routing).shares(layout, loaded.source.name)
+        elif loaded.bundle and "routing" in loaded.bundle.sections:
+            shares = np.frombuffer(loaded.bundle.sections["routing"], np.float32)
+        if loaded.budget and loaded.budget.pool_bytes:
+            size = loaded.budget.pool_bytes
+            start_pool(
+                program, loaded.places, size, layout.size, direct=self._reads_directly, guesses=self._guesses, pin=pin
+            )
+            if shares is not None:
+                _native.warm_pool(program, shares)
 
     @property
     def vocab(self) -> Vocab:
@@ -165,3 +197,12 @@ def _default_threads(cpus: Sequence[int] | None) -> int:
     count, reason = topology.default_threads(cpus)
     logger.info("Using %d threads: %s.", count, reason)
     return count
+
+
+def _describe_budget(loaded: Model) -> str:
+    budget, layout = loaded.budget, loaded.manifest.layout
+    assert budget is not None
+    why = "" if budget.is_given else f"{loaded.source.name} is larger than the free memory. "
+    paged = show_size(layout.size - layout.resident)
+    held = f"a pool of {show_size(budget.pool_bytes)} for {paged} of weights" if budget.pool_bytes else "all weights"
+    return f"{why}A budget of {show_size(budget.memory)} holds {held}, and a context of {budget.context:,} tokens."

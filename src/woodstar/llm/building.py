@@ -14,20 +14,26 @@ from woodstar.llm.defaults import read_defaults
 from woodstar.llm.manifest import Manifest
 from woodstar.llm.speculation import StepCost
 from woodstar.llm.weights import Layout, lay_out
-from woodstar.runtime.plan import Weight
+from woodstar.runtime.plan import pageable_weights
 from woodstar.runtime.plan_file import encode_plan
 
 _UNUSED_TOKEN = 5  # GGUF's type for the tokens that pad a vocabulary to the output layer's size
 
 
+def compile_weights(
+    checkpoint: Checkpoint, experts_per_token: int | None, disabled_passes: Sequence[str]
+) -> tuple[Architecture, bytes, Layout]:
+    architecture = describe(checkpoint, experts_per_token)
+    plan = compile_llm(architecture, checkpoint, disabled_passes=disabled_passes)
+    return architecture, encode_plan(plan), lay_out(plan.weights, pageable_weights(plan))
+
+
 def build_manifest(
     checkpoint: Checkpoint, experts_per_token: int | None, tokenizer: Path | None, disabled_passes: Sequence[str]
-) -> tuple[Manifest, Sequence[Weight]]:
-    architecture = describe(checkpoint, experts_per_token)
+) -> Manifest:
+    architecture, plan, layout = compile_weights(checkpoint, experts_per_token, disabled_passes)
     sampling, end_tokens = read_defaults(checkpoint)
-    plan = compile_llm(architecture, checkpoint, disabled_passes=disabled_passes)
-    layout = lay_out(plan.weights)
-    manifest = Manifest(
+    return Manifest(
         context=architecture.context,
         outputs=architecture.outputs,
         choices=architecture.outputs if tokenizer else _count_choices(checkpoint, architecture.outputs),
@@ -35,11 +41,10 @@ def build_manifest(
         has_tokenizer=tokenizer is not None or _has_tokenizer(checkpoint),
         template=_choose_template(checkpoint.path, tokenizer),
         sampling=sampling,
-        step_cost=_step_cost(architecture, plan.weights, layout),
+        step_cost=_step_cost(architecture, layout),
         layout=layout,
-        plan=encode_plan(plan),
+        plan=plan,
     )
-    return manifest, plan.weights
 
 
 def _has_tokenizer(checkpoint: Checkpoint) -> bool:
@@ -63,9 +68,9 @@ def _count_choices(checkpoint: Checkpoint, outputs: int) -> int:
     return min(int(used[-1]) + 1, outputs) if len(used) else outputs
 
 
-def _step_cost(architecture: Architecture, weights: Sequence[Weight], layout: Layout) -> StepCost:
+def _step_cost(architecture: Architecture, layout: Layout) -> StepCost:
     if not architecture.experts:
         return StepCost()
     routed = architecture.experts_used / architecture.experts
-    experts = sum(size for weight, (_, size) in zip(weights, layout.extents, strict=True) if len(weight.shape) == 3)
+    experts = sum(tensor.size for tensor in layout.tensors if len(tensor.shape) == 3)
     return StepCost(routed, routed * experts / (routed * experts + layout.size - experts))

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -45,9 +45,15 @@ def read_template_file(path: Path) -> str:
 
 
 class ChatTemplate:
-    """`record` comes from `read_template`, and `name` is the model's, for messages. Threads may share it."""
+    """`record` comes from `read_template`, and `name` is the model's, for messages. Threads may share it.
 
-    def __init__(self, record: Mapping[str, Any], vocab: Vocab, name: str) -> None:
+    A bundle's record may also have defaults for the template's `variables`. A `clock` stands in for strftime_now.
+    """
+
+    def __init__(
+        self, record: Mapping[str, Any], vocab: Vocab, name: str, *, clock: Callable[[str], str] | None = None
+    ) -> None:
+        self._defaults = dict(record.get("variables", {})) | ({"strftime_now": clock} if clock else {})
         self._templates: dict[str, str] = record["templates"]
         self._tokens: dict[str, str] = record["tokens"]
         self._add_start: bool = record["add_start"]
@@ -122,7 +128,7 @@ class ChatTemplate:
             from woodstar.llm.tool_history import fit_history
 
             fit_history(marked["messages"], source)
-        context = self._tokens | marked | {"add_generation_prompt": bool(add_generation_prompt)}
+        context = self._tokens | self._defaults | marked | {"add_generation_prompt": bool(add_generation_prompt)}
         text = render(source, context, mark, self._name)
         if continues and (thought := find_thought(source, text)) and thought.open:
             text += f"\n{thought.closer}\n\n"

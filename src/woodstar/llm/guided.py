@@ -60,8 +60,9 @@ class GuidedGeneration(Generation):
             except WoodstarError as error:
                 self.error = str(error)
                 return False
+            sample = self._started_sampler().sample
             try:
-                self._drawn.extend(map(self._sample, (row,), (allowed,)))
+                self._drawn.extend(map(sample, (row,), (allowed,)))
             except WoodstarError:
                 self._fail_on_logits(self.settled)
                 return False

@@ -9,10 +9,13 @@ from woodstar.convert import open_checkpoint
 from woodstar.errors import WoodstarError
 from woodstar.families import Architecture, describe
 from woodstar.formats.blocks import BLOCK_TYPES
+from woodstar.formats.bundle import Bundle, bundle_kind
 from woodstar.formats.checkpoint import Tensor
 from woodstar.formats.gguf import read_gguf
 from woodstar.formats.json_file import read_json_object
 from woodstar.formats.safetensors import read_weights
+from woodstar.llm.bundled import read_checkpoint
+from woodstar.llm.loading import refuse_changes
 from woodstar.store import resolve
 
 # The KV store's granules; see native/runtime/kv.h.
@@ -71,6 +74,11 @@ def inspect_model(model: str, *, quant: str, context: int | None, kv_type: str) 
             read_weights(source.path),
             read_json_object(source.path / "config.json"),
         )
+    elif bundle_kind(source.path) is not None:
+        refuse_changes(source.path, quant, None, None)
+        stored, experts = read_checkpoint(Bundle.open(source.path))
+        held = _needs(describe(stored, experts), stored.tensors, context, kv_type)
+        return Inspection(source.name, "bundle", stored.metadata, stored.tensors, held)
     else:
         stored = read_gguf(source.path)
         kind, tensors, metadata = "gguf", stored.tensors, stored.metadata

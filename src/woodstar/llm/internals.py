@@ -2,26 +2,50 @@
 
 import os
 from collections.abc import Iterable, Sequence
+from contextlib import closing
 from typing import Any
 
 from woodstar.llm.api import LLM
+from woodstar.llm.budget import Budget, PoolCounts
 from woodstar.llm.chat import Messages
 from woodstar.llm.questions import Questions
 from woodstar.llm.requests import Logits
 from woodstar.llm.scheduler import Scheduler
+from woodstar.progress import Bar
 from woodstar.runtime import _native
 
 
 def load(
-    model: str | os.PathLike[str], *, disabled_passes: Iterable[str] = (), level: str | None = None, **options: Any
+    model: str | os.PathLike[str],
+    *,
+    disabled_passes: Iterable[str] = (),
+    level: str | None = None,
+    reads_directly: bool | None = None,
+    guesses: bool = True,
+    **options: Any,
 ) -> LLM:
-    """`LLM(model, **options)`, compiled without some passes, or run on a given kernel level."""
+    """`LLM(model, **options)`, compiled without some passes, on a given kernel level, or with another kind of pool."""
 
     class Variant(LLM):
         _disabled_passes = tuple(disabled_passes)
         _level = level
+        _reads_directly = reads_directly
+        _guesses = guesses
 
     return Variant(model, **options)
+
+
+def read_all(llm: LLM, token_ids: Sequence[int]) -> None:
+    """Run every token through every layer, from an empty context. No other thread may be calling `llm`."""
+    scheduler = llm._scheduler
+    scheduler.forget_prefix()
+    # The last layer leaves out the tokens whose logits are not wanted.
+    logits = scheduler._logits[: scheduler.batch_tokens]
+    with closing(scheduler.store.new_sequence()) as sequence, Bar("Reading", len(token_ids), unit="tokens") as bar:
+        for start in range(0, len(token_ids), len(logits)):
+            chunk = token_ids[start : start + len(logits)]
+            scheduler.context.step([(sequence, chunk, len(chunk))], logits[: len(chunk)])
+            bar.advance(len(chunk))
 
 
 def chunked_logits(llm: LLM, token_ids: Sequence[int], chunk: int = 1) -> Logits:
@@ -63,6 +87,7 @@ def chat_length(llm: LLM, messages: Messages) -> int:
 
 def share(llm: LLM, kv_bytes: int) -> tuple[Scheduler, Questions]:
     """Hand an unused model over to a server. Its context shrinks to what fits in `kv_bytes`."""
+    kv_bytes = min(kv_bytes, llm._budget.kv_bytes) if llm._budget else kv_bytes
     llm._prompts.context = min(llm.context, llm._scheduler.share(kv_bytes))
     return llm._scheduler, llm._questions
 
@@ -74,6 +99,14 @@ def native_context(llm: LLM) -> _native.Context:
 
 def weight_bytes(llm: LLM) -> int:
     return llm._manifest.layout.size
+
+
+def budget(llm: LLM) -> Budget | None:
+    return llm._budget
+
+
+def pool_counts(llm: LLM) -> PoolCounts:
+    return PoolCounts(*native_context(llm).pool_counts())
 
 
 def kv_bytes(llm: LLM) -> int:

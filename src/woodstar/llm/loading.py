@@ -3,23 +3,27 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cache as once
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO, TypeVar
 
 from woodstar.errors import WoodstarError
 from woodstar.formats.blocks import Bytes
+from woodstar.formats.bundle import Bundle, bundle_kind
+from woodstar.formats.checkpoint import Checkpoint, Place
 from woodstar.formats.quants import explicit_quant
 from woodstar.llm import weights
+from woodstar.llm.budget import Budget, Needs, plan_budget
 from woodstar.llm.manifest import Manifest
 from woodstar.progress import note
 from woodstar.store import Source, cache, resolve
+from woodstar.store.fingerprints import file_identity
 from woodstar.store.sizes import show_size
 from woodstar.store.space import available_memory
-from woodstar.vocab import Vocab, load_vocab
+from woodstar.vocab import Vocab, image_bytes, load_vocab
 
 if TYPE_CHECKING:
-    from woodstar.formats.checkpoint import Checkpoint
-    from woodstar.runtime.plan import Weight
+    from woodstar.llm.weights import Layout
 
 T = TypeVar("T")
 
@@ -28,12 +32,28 @@ _WORKING_BYTES = 8 * weights.PIECE_BYTES  # for a piece as it is read, widened, 
 
 @dataclass(frozen=True)
 class Model:
-    """`memory` is laid out as `manifest.layout` says. A model with no tokenizer has no `vocab`."""
+    """`memory` is laid out as `manifest.layout` says. A model with no tokenizer has no `vocab`.
 
-    name: str
+    If its budget has a pool, `memory` ends before the weights that can be paged, and `places` says where those are.
+    """
+
+    source: Source
+    identities: list[list[int]]  # of its files, before any was read
     manifest: Manifest
-    memory: Bytes
     vocab: Vocab | None
+    budget: Budget | None
+    memory: Bytes
+    places: Sequence[Place] = ()
+    bundle: Bundle | None = None
+
+    def require_unchanged(self) -> None:
+        """A pool and a bundle open their files by name more than once, and must not get parts of two models."""
+        if (self.places or self.bundle) and _identities(self.source) != self.identities:
+            raise WoodstarError(f"{self.source.name} changed while it was being loaded. Load it again.")
+
+
+def _identities(source: Source) -> list[list[int]]:
+    return list(map(file_identity, source.files))
 
 
 def find_model(model: str | Path) -> Source:
@@ -49,6 +69,7 @@ def find_model(model: str | Path) -> Source:
 
 def load_model(
     model: str | Path,
+    needs: Needs,
     *,
     quant: str,
     experts_per_token: int | None,
@@ -57,6 +78,10 @@ def load_model(
 ) -> Model:
     borrowed = None if tokenizer is None else resolve(tokenizer, weights=False)  # before the model's long download
     source = find_model(model)
+    identities = _identities(source)
+    if bundle_kind(source.path) is not None:
+        refuse_changes(source.path, quant, experts_per_token, tokenizer)
+        return _load_bundle(source, identities, needs)
     quant = explicit_quant(quant, source.path)  # so that both spellings share their entries
     words = borrowed or source
     both = replace(source, files=source.files + words.files)
@@ -66,27 +91,62 @@ def load_model(
     manifest_entry = cache.Entry("plan", both, planning)
     weights_entry = cache.Entry("weights", source, packing)
 
-    manifest = _open(manifest_entry, lambda path: Manifest.decode(path.read_bytes()))
-    memory = None if manifest is None else _open_weights(weights_entry, manifest)
-    if manifest is not None and memory is not None:
-        return Model(source.name, manifest, memory, load_vocab(words) if manifest.has_tokenizer else None)
+    @once
+    def checkpoint() -> Checkpoint:
+        from woodstar.convert import open_checkpoint
 
-    from woodstar.convert import open_checkpoint
+        return open_checkpoint(source.path, quant)
 
-    checkpoint = open_checkpoint(source.path, quant)  # which refuses most bad files before the compiler's slow import
+    manifest = cached = _open(manifest_entry, lambda path: Manifest.decode(path.read_bytes()))
+    if manifest is None:
+        checkpoint()  # which refuses most bad files before the compiler's slow import
 
-    from woodstar.llm.building import build_manifest
+        from woodstar.llm.building import build_manifest
 
-    manifest, tensors = build_manifest(
-        checkpoint, experts_per_token, words.path if tokenizer else None, disabled_passes
-    )
+        manifest = build_manifest(checkpoint(), experts_per_token, words.path if tokenizer else None, disabled_passes)
+    layout = manifest.layout
     vocab = load_vocab(words) if manifest.has_tokenizer else None
-    memory = _open_weights(weights_entry, manifest)
-    if memory is None:
-        memory = _pack_weights(weights_entry, source, manifest, tensors, checkpoint)
-    with suppress(cache.Unavailable):
-        manifest_entry.save(manifest.encode())
-    return Model(source.name, manifest, memory, vocab)
+    if not weights_entry.find():
+        checkpoint()  # now, so that the budget counts its memory
+    budget = plan_budget(source.name, manifest, needs, vocab_bytes=len(image_bytes(vocab)) if vocab else 0)
+    end = layout.resident if budget and budget.pool_bytes else layout.size
+
+    def from_cache() -> tuple[Bytes, list[Place]] | None:
+        return _open(weights_entry, lambda path: _from_file(weights.check_file(path, layout), 0, layout, end))
+
+    found = from_cache() or _prepare_weights(weights_entry, source, layout, end, checkpoint(), from_cache)
+    if cached is None:
+        with suppress(cache.Unavailable):
+            manifest_entry.save(manifest.encode())
+    return Model(source, identities, manifest, vocab, budget, *found)
+
+
+def refuse_changes(bundle: Path, quant: str, experts_per_token: object, tokenizer: object) -> None:
+    if quant not in ("auto", "original") or experts_per_token or tokenizer:
+        raise WoodstarError(
+            f"{bundle} is a bundle, whose quant, experts per token and tokenizer are fixed. "
+            "Give those when compiling the model that it was made from."
+        )
+
+
+def _load_bundle(source: Source, identities: list[list[int]], needs: Needs) -> Model:
+    from woodstar.llm.bundled import read_manifest
+
+    bundle = Bundle.open(source.path)
+    manifest = read_manifest(bundle)
+    layout, vocab = manifest.layout, Vocab(bundle.sections["vocab"]) if "vocab" in bundle.sections else None
+    budget = plan_budget(source.name, manifest, needs, vocab_bytes=0)
+    end = layout.resident if budget and budget.pool_bytes else layout.size
+    try:
+        found = _from_file(source.path, bundle.body_start, layout, end)
+    except OSError as error:
+        raise _unmappable(source.path, error) from None
+    return Model(source, identities, manifest, vocab, budget, *found, bundle)
+
+
+def _from_file(path: Path, start: int, layout: "Layout", end: int) -> tuple[Bytes, list[Place]]:
+    places = [Place(path, start + tensor.offset, in_panels=True) for tensor in layout.tensors if tensor.offset >= end]
+    return weights.map_file(path, start, end), places
 
 
 def _open(entry: cache.Entry, read: Callable[[Path], T]) -> T | None:
@@ -103,44 +163,61 @@ def _open(entry: cache.Entry, read: Callable[[Path], T]) -> T | None:
         entry.discard()
         return None
     except OSError as error:
-        raise WoodstarError(f"Cannot map {path}: {error.strerror}. Check the limits that `ulimit -a` shows.") from None
+        raise _unmappable(path, error) from None
 
 
-def _open_weights(entry: cache.Entry, manifest: Manifest) -> Bytes | None:
-    return _open(entry, lambda path: weights.map_file(path, manifest.layout))
+def _unmappable(path: Path, error: OSError) -> WoodstarError:
+    return WoodstarError(f"Cannot map {path}: {error.strerror}. Check the limits that `ulimit -a` shows.")
 
 
-def _pack_weights(
-    entry: cache.Entry, source: Source, manifest: Manifest, tensors: "Sequence[Weight]", checkpoint: "Checkpoint"
-) -> Bytes:
-    size, free = manifest.layout.size, available_memory()
+def _prepare_weights(
+    entry: cache.Entry,
+    source: Source,
+    layout: "Layout",
+    end: int,
+    checkpoint: Checkpoint,
+    from_cache: Callable[[], tuple[Bytes, list[Place]] | None],
+) -> tuple[Bytes, list[Place]]:
+    """The weights up to `end` in memory, and the places of the others."""
+    size, free, pages = layout.size, available_memory(), end < layout.size
+
+    def in_memory() -> Bytes:
+        try:
+            return weights.fill_memory(layout, checkpoint, end)
+        except OSError as error:
+            raise WoodstarError(
+                f"Cannot take {show_size(end)} of memory for {source.name}: {error.strerror}."
+            ) from None
 
     def write(file: BinaryIO) -> None:
-        note(f"Preparing {source.name}, once: it takes {show_size(size)} of disk, and as much memory when it runs.")
-        if size > free:
+        running = "" if pages else ", and as much memory when it runs"
+        note(f"Preparing {source.name}, once: it takes {show_size(size)} of disk{running}.")
+        if end > free:
             note(f"Only {show_size(free)} of memory is free, so it will be read from disk as it runs, which is slow.")
-        weights.write_file(file, tensors, checkpoint)
+        weights.write_file(file, layout, checkpoint)
 
     if free < (working := min(_WORKING_BYTES, 8 * size)):
         raise WoodstarError(
             f"Preparing {source.name} needs {show_size(working)} of memory, but {show_size(free)} is free."
         )
+    # The pool can pack experts as it reads them, so a model that is too large for memory is not written out again.
+    places = [place for tensor in layout.pageable if (place := checkpoint.tensors[tensor.name].place)]
+    if pages and len(places) == len(layout.pageable):
+        return in_memory(), places
     try:
         entry.create(size, write)
     except cache.Unavailable as error:
         obstacle = str(error)
     else:
-        if (memory := _open_weights(entry, manifest)) is not None:
-            return memory
+        if found := from_cache():
+            return found
         obstacle = "its file there is damaged or gone"
 
-    if size + working > free:
+    if pages or size + working > free:
+        instead = "more memory than its budget" if pages else f"as much memory, but {show_size(free)} is free"
         raise WoodstarError(
-            f"{source.name} needs {show_size(size)} of disk in the cache, but {obstacle}; or else as much memory, but "
-            f"{show_size(free)} is free. Point WOODSTAR_CACHE at a disk with room, or choose a smaller model."
+            f"{source.name} needs {show_size(size)} of disk in the cache, but {obstacle}; or else {instead}. "
+            "Point WOODSTAR_CACHE at a disk with room, or choose a smaller model."
         )
     note(f"The cache can't hold {source.name}: {obstacle}. Preparing it in {show_size(size)} of memory instead.")
-    try:
-        return weights.fill_memory(tensors, checkpoint)
-    except OSError as error:
-        raise WoodstarError(f"Cannot take {show_size(size)} of memory for {source.name}: {error.strerror}.") from None
+    return in_memory(), []

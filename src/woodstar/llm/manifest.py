@@ -7,7 +7,8 @@ from typing import Any, Self
 
 from woodstar.llm.options import Sampling
 from woodstar.llm.speculation import StepCost
-from woodstar.llm.weights import Layout
+from woodstar.llm.weights import Layout, Stored
+from woodstar.vocab import Vocab, end_tokens
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,12 @@ class Manifest:
     layout: Layout
     plan: bytes
 
+    def choices_with(self, vocab: Vocab | None) -> int:
+        return min(self.choices, self.outputs if vocab is None else len(vocab))
+
+    def ends_with(self, vocab: Vocab | None) -> frozenset[int]:
+        return frozenset(self.end_tokens + ([] if vocab is None else end_tokens(vocab)))
+
     def encode(self) -> bytes:
         """A checksum of the rest, one line of JSON, and the plan."""
         fields = asdict(self)
@@ -40,6 +47,7 @@ class Manifest:
             raise ValueError("wrong checksum")
         line, plan = body.split(b"\n", 1)
         fields = json.loads(line)
+        fields["layout"]["tensors"] = list(map(Stored._make, fields["layout"]["tensors"]))
         for name, kind in (("sampling", Sampling), ("step_cost", StepCost), ("layout", Layout)):
             fields[name] = kind(**fields[name])
         return cls(**fields, plan=plan)

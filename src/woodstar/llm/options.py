@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, Self, TypedDict
 
 from woodstar.errors import WoodstarError
 from woodstar.llm.chat_messages import map_strings
+from woodstar.store.sizes import parse_size
 
 KV_TYPES = ("f16", "f32", "q8_0")
 SPECULATORS = ("ngram",)
@@ -81,6 +82,22 @@ def choice(name: str, value: object, choices: Sequence[str]) -> str:
     if not isinstance(value, str) or value not in choices:
         raise refusal(name, value, f"one of {', '.join(choices)}")
     return value
+
+
+def optional_size(name: str, value: object) -> int | None:
+    """Bytes, or a text such as 1.5GB."""
+    if value is None:
+        return None
+    size = (
+        parse_size(value, name)
+        if isinstance(value, str)
+        else int(value)
+        if isinstance(value, float) and value.is_integer()
+        else value
+    )
+    if isinstance(size, bool) or not isinstance(size, Integral) or not 0 < int(size) < 2**60:
+        raise refusal(name, value, 'a number of bytes, or a size such as "600M", "1.5GB" or "4GiB"')
+    return int(size)
 
 
 def model_name(name: str, value: object) -> str | Path:

@@ -33,13 +33,16 @@ class Prefixes:
         self._kept: list[_State] = []  # the most recently used last
 
     def keep(self, request: Generation) -> None:
-        for tokens, length, sequence in _states([request]):
-            others = [
-                state
-                for state in self._kept
-                if state.length > length or shared_length(state.tokens, tokens, state.length) < state.length
-            ]
-            self._kept = [*others, _State(tokens, length, sequence.fork())][-self._capacity :]
+        for state in _states([request]):
+            self.add(*state)
+
+    def add(self, tokens: list[int], length: int, sequence: _native.Sequence) -> None:
+        others = [
+            state
+            for state in self._kept
+            if state.length > length or shared_length(state.tokens, tokens, state.length) < state.length
+        ]
+        self._kept = [*others, _State(tokens, length, sequence.fork())][-self._capacity :]
 
     def forget(self) -> None:
         self._kept = []

@@ -7,6 +7,7 @@ from time import perf_counter
 from typing import cast
 
 from woodstar.llm.api import LLM
+from woodstar.llm.budget import PoolCounts
 from woodstar.llm.requests import Logits
 from woodstar.runtime import _native
 from woodstar.runtime.profiles import StageCost, add_calls
@@ -31,6 +32,7 @@ class Phase:
     tokens: int = 0
     outside_seconds: float = 0
     stages: dict[str, StageCost] = field(default_factory=dict)
+    pool: PoolCounts = PoolCounts(0, 0, 0, 0, 0, 0)  # noqa: RUF009 (it is a tuple)
 
 
 def measure_limits(threads: int) -> Limits:
@@ -58,6 +60,7 @@ class _Recorder:
         self.phases: dict[str, Phase] = {}
         self._phase: Phase | None = None
         self._began = 0.0
+        self._pool = PoolCounts(*context.pool_counts())
 
     def step(self, work: Sequence[tuple[_native.Sequence, Sequence[int], int]], logits: Logits) -> None:
         sequence, tokens, rows = work[0]
@@ -74,3 +77,5 @@ class _Recorder:
             return
         self._phase.outside_seconds += perf_counter() - self._began
         self._phase.outside_seconds -= add_calls(self._phase.stages, self.context.stop_profile())
+        before, self._pool = self._pool.since(self._phase.pool), PoolCounts(*self.context.pool_counts())
+        self._phase.pool = self._pool.since(before)

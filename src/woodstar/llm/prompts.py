@@ -18,6 +18,7 @@ Prompt = str | Sequence[int] | NDArray[np.integer[Any]]
 
 # Iterable, but never meant as a list of tokens or of prompts.
 _NOT_LISTS = (str, bytes, bytearray, Mapping, Set)
+_MOST_CHARACTERS_PER_TOKEN = 64
 
 
 class PromptTooLong(WoodstarError):
@@ -30,11 +31,11 @@ class PromptTooLong(WoodstarError):
 class Prompts:
     """Every list that it returns is new, so a request may extend it."""
 
-    def __init__(self, name: str, manifest: Manifest, vocab: Vocab | None, context: int) -> None:
+    def __init__(self, name: str, manifest: Manifest, vocab: Vocab | None, context: int, *, has_budget: bool) -> None:
         self.name = name
         self.vocab = vocab
         self.context = context
-        self._manifest = manifest
+        self._manifest, self._has_budget = manifest, has_budget
 
     def require_vocab(self) -> Vocab:
         if self.vocab is None:
@@ -43,8 +44,17 @@ class Prompts:
             )
         return self.vocab
 
+    def require_encodable(self, prompt: object) -> None:
+        """Encoding takes many times a text's size, so a budget refuses beforehand what is far too long."""
+        if self._has_budget and (size := len(str(prompt))) > _MOST_CHARACTERS_PER_TOKEN * self.context:
+            raise WoodstarError(
+                f"The prompt has {size:,} characters, far more than fit the maximum context length of "
+                f"{self.context:,} tokens. Shorten the prompt, or raise the memory option."
+            )
+
     def encode(self, prompt: object, parse_special: bool) -> list[int]:
         if isinstance(prompt, str):
+            self.require_encodable(prompt)
             prompt = encode_prompt(self.require_vocab(), prompt, parse_special=parse_special)
         return self.check_ids(prompt, spare=1)
 
@@ -87,7 +97,8 @@ class Prompts:
         if count + spare > self.context:
             error = PromptTooLong(
                 f"The prompt has {count:,} tokens, but the maximum context length is {self.context:,} tokens"
-                f"{', the answer included' if spare else ''}. Shorten the prompt, or raise the context option."
+                f"{', the answer included' if spare else ''}. Shorten the prompt, or raise the "
+                f"{'memory or the context' if self._has_budget else 'context'} option."
             )
             error.count, error.context = count, self.context
             raise error

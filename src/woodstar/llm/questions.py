@@ -1,7 +1,7 @@
 """From a caller's prompt and options to answers that the scheduler can work on."""
 
 from collections.abc import Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from woodstar.errors import WoodstarError
@@ -13,7 +13,7 @@ from woodstar.llm.reading import Answer
 from woodstar.llm.requests import Caller, Generation
 from woodstar.llm.speculation import Drafter
 from woodstar.runtime import _native
-from woodstar.vocab import TextStream, end_tokens
+from woodstar.vocab import TextStream
 
 if TYPE_CHECKING:
     from woodstar.llm.grammar import Constraint
@@ -38,9 +38,7 @@ class Questions:
 
     def __init__(self, prompts: Prompts, manifest: Manifest, *, speculates: bool) -> None:
         self._prompts, self._manifest, self._speculates = prompts, manifest, speculates
-        vocab = prompts.vocab
-        self._choices = min(manifest.choices, manifest.outputs if vocab is None else len(vocab))
-        self._end_tokens = frozenset(manifest.end_tokens + ([] if vocab is None else end_tokens(vocab)))
+        self._choices, self._end_tokens = manifest.choices_with(prompts.vocab), manifest.ends_with(prompts.vocab)
 
     @cached_property
     def table(self) -> "TokenTable":
@@ -70,6 +68,7 @@ class Questions:
     def read_chat(self, messages: Messages, options: Mapping[str, Any]) -> tuple[Any, "Shape | None", bool]:
         """The prompt's ids whatever their number, the answer's shape, and whether it continues a message."""
         given = {name: value for name, value in options.items() if name in _CHAT_ONLY and value is not None}
+        self._prompts.require_encodable(messages)
         template, toolbox, format = self._prompts.template, None, None
         continues = flag("continue_final_message", given.get("continue_final_message", False))
         if "tools" in given or "tool_choice" in given:
@@ -95,7 +94,7 @@ class Questions:
         settings, tokens = question.settings, question.tokens.copy()
         ends = frozenset() if settings.ignore_eos else self._end_tokens
         limit = min(len(tokens) + settings.max_tokens, self._prompts.context)
-        arguments = tokens, caller, self._sampler(settings, number), ends, limit
+        arguments = tokens, caller, partial(self._sampler, settings, number), ends, limit
         request: Generation
         if question.constraint is None and settings.logprobs is None:
             request = Generation(*arguments)

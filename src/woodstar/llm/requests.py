@@ -6,6 +6,7 @@ that: a sequence that has run ahead of it is rewound before its next step.
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from queue import SimpleQueue
 
 import numpy as np
@@ -90,7 +91,12 @@ class Generation(Request):
     """Extends `tokens` until an end token, or until there are `limit` of them."""
 
     def __init__(
-        self, tokens: list[int], caller: Caller, sampler: _native.Sampler, end_tokens: frozenset[int], limit: int
+        self,
+        tokens: list[int],
+        caller: Caller,
+        make_sampler: Callable[[], _native.Sampler],
+        end_tokens: frozenset[int],
+        limit: int,
     ) -> None:
         super().__init__(tokens, caller)
         self.drafter: Drafter | None = None
@@ -103,8 +109,8 @@ class Generation(Request):
         self.prompt_seconds = 0.0
         self.decode_seconds = 0.0
         self.end_tokens = end_tokens
-        self._sample = sampler.sample
-        sampler.remember(tokens)
+        self._make_sampler = make_sampler
+        self._sampler: _native.Sampler | None = None  # it is large, so only a request that is under way has one
 
     @property
     def finished(self) -> bool:
@@ -145,13 +151,26 @@ class Generation(Request):
 
     def choose(self, row: Logits) -> bool:
         """Append a token, or else fail the request and return False."""
+        sample = self._started_sampler().sample
         try:
             # No bytecode runs between the draw and the append, so Ctrl-C can't leave the sampler a token ahead.
-            self.tokens.extend(map(self._sample, (row,)))
+            self.tokens.extend(map(sample, (row,)))
         except WoodstarError:
             self._fail_on_logits(self.settled)
             return False
         return True
+
+    def free(self) -> None:
+        super().free()
+        if self.finished:
+            self._sampler = None
+
+    def _started_sampler(self) -> _native.Sampler:
+        if self._sampler is None:
+            sampler = self._make_sampler()
+            sampler.remember(self.tokens)
+            self._sampler = sampler
+        return self._sampler
 
 
 class Scoring(Request):

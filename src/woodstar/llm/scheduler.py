@@ -1,6 +1,7 @@
 """Decides what each step computes. There is no background thread: callers take turns to run steps for everyone."""
 
 import os
+from collections.abc import Callable
 from contextlib import suppress
 from queue import Empty
 from time import perf_counter, sleep
@@ -11,7 +12,7 @@ import numpy as np
 
 from woodstar.errors import WoodstarError
 from woodstar.llm.prefix import Prefixes, will_be_read
-from woodstar.llm.requests import Caller, Generation, Request
+from woodstar.llm.requests import PAGE, Caller, Generation, Request
 from woodstar.llm.turn import Turn, forking
 from woodstar.runtime import _native
 
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
 
 CLOSED = "This LLM is closed. Make a new one."
 MAX_SEQUENCES = 32  # in one step; later requests wait
-_MAX_ROWS = 48  # of logits in a step that generates: one for each sequence, and drafts
+MAX_ROWS = 48  # of logits in a step that generates: one for each sequence, and drafts
 # How often a waiting thread looks up unbidden: to draw progress, and in case Ctrl-C cut short a call to wake it.
 _PATIENCE_SECONDS = 0.1
 
@@ -34,8 +35,9 @@ class Scheduler:
         self.context = context
         self.store = store
         self.closed = False
-        self._batch_tokens = batch_tokens
-        self._logits = np.empty((_MAX_ROWS, outputs), np.float32)  # a row takes memory only once it is used
+        self.after_prompt: Callable[[Generation], None] | None = None  # called with the turn held
+        self.batch_tokens = batch_tokens
+        self._logits = np.empty((MAX_ROWS, outputs), np.float32)  # a row takes memory only once it is used
         self._first_logits, self._first_row = self._logits[:1], self._logits[0]
         self._requests: list[Request] = []  # in order of arrival; any thread appends, and the turn's holder removes
         self._prefix = Prefixes(1)
@@ -57,17 +59,23 @@ class Scheduler:
         elif self._untidy:
             self._tidy()
 
-    def share(self, kv_bytes: int) -> int:
-        """Get ready for a server's clients, before any has come. Returns the most tokens that a sequence can have."""
-        from woodstar.llm.sharing import KEPT_PREFIXES, KvBudget, Pace
+    def limit(self, kv_bytes: int) -> int:
+        """Bound the KV state, before any request has come. Returns the most tokens that a sequence can have."""
+        from woodstar.llm.sharing import KvBudget
 
-        self._prefix = Prefixes(KEPT_PREFIXES)
-        probe = self.store.new_sequence()
-        self.context.step([(probe, [0], 1)], self._first_logits)
-        self._budget = KvBudget(self.store, self._prefix, kv_bytes, page_bytes=self.store.bytes_in_use)
-        probe.close()
-        self._pace = Pace()
+        self._budget = KvBudget(self.store, self._prefix, kv_bytes, self.store.page_bytes)
         return self._budget.longest_sequence
+
+    def share(self, kv_bytes: int) -> int:
+        """`limit`, and get ready for a server's clients."""
+        from woodstar.llm.sharing import KEPT_PREFIXES, Pace
+
+        self._prefix, self._pace = Prefixes(KEPT_PREFIXES), Pace()
+        return self.limit(kv_bytes)
+
+    def offer_prefix(self, tokens: list[int], sequence: _native.Sequence) -> None:
+        """Before any request has come."""
+        self._prefix.add(tokens, sequence.length, sequence)
 
     def serve(self, seconds: float) -> bool:
         """For a server's own thread, when no other runs steps. False if there is nothing more to do.
@@ -82,7 +90,7 @@ class Scheduler:
             lone = requests[0] if len(requests) == 1 else None
             if lone is not None and (lone.paused or lone.caller.gone):
                 return lone.caller.gone
-            if isinstance(lone, Generation) and self._budget.free_pages > 0 and self._decode_alone(lone):
+            if isinstance(lone, Generation) and self._decode_alone(lone):
                 self._pace.record(0, perf_counter() - start)
                 if lone.finished:
                     break
@@ -162,6 +170,10 @@ class Scheduler:
             return False
         step, logits, row = self.context.step, self._first_logits, self._first_row
         ends, limit = request.end_tokens, len(tokens) + 1 if request.caller.eager else request.limit
+        if self._budget is not None:
+            if (free := self._budget.free_pages) <= 0:
+                return False
+            limit = min(limit, len(tokens) + 1 + (free - 1) * PAGE)
         start = perf_counter()
         try:
             while not (drafter is not None and drafter.draft(request.limit - len(tokens) - 1, 1)):
@@ -179,13 +191,15 @@ class Scheduler:
         requests, work, rows, prompt_tokens = self._plan()
         if not work:
             return requests
-        logits = self._logits[:rows] if rows <= _MAX_ROWS else np.empty((rows, self._logits.shape[1]), np.float32)
+        logits = self._logits[:rows] if rows <= MAX_ROWS else np.empty((rows, self._logits.shape[1]), np.float32)
         start = perf_counter()
         self.context.step(work, logits)
         seconds = perf_counter() - start
         row = 0
         for request, (sequence, tokens, count) in zip(requests, work, strict=True):
             request.computed = sequence.length
+            if self.after_prompt and isinstance(request, Generation) and sequence.length == request.prompt_length:
+                self.after_prompt(request)
             request.take(tokens, logits[row : row + count], seconds)
             row += count
             if request.caller.eager or request.finished:
@@ -207,12 +221,12 @@ class Scheduler:
             sequence = self._align(generation)
             tokens = generation.tokens[-1:]
             if generation.drafter is not None:
-                room = min(self._batch_tokens, _MAX_ROWS - len(reading)) - rows
+                room = min(self.batch_tokens, MAX_ROWS - len(reading)) - rows
                 tokens += generation.drafter.draft(min(room, generation.limit - len(generation.tokens) - 1), rows)
                 rows += len(tokens) - 1
             requests.append(generation)
             work.append((sequence, tokens, len(tokens)))
-        budget = self._batch_tokens - rows
+        budget = self.batch_tokens - rows
         if self._pace is not None:
             reading = self._pace.order(reading)
             budget = min(budget, self._pace.chunk) if decoding else budget
@@ -222,6 +236,10 @@ class Scheduler:
                 break
             sequence = self._align(request)
             tokens, count = request.chunk(sequence.length, budget)
+            if self._budget is not None and rows + count > MAX_ROWS:  # more rows would take memory of their own
+                if rows >= MAX_ROWS:
+                    break
+                tokens, count = request.chunk(sequence.length, MAX_ROWS - rows)
             requests.append(request)
             work.append((sequence, tokens, count))
             budget -= len(tokens)

@@ -1,4 +1,4 @@
-"""How a server's clients share one model: its KV memory, and the time of each step."""
+"""How requests share one model: its KV memory, and the time of each step."""
 
 from math import inf
 

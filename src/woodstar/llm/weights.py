@@ -1,6 +1,7 @@
-"""The one block of memory that holds a model's weights as the kernels read them: how it is filled and mapped.
+"""The one block that holds a model's weights as the kernels read them: how it is filled and mapped.
 
-It is a header, and then each tensor in the plan's order at a multiple of 64 bytes.
+It is a header, and then each tensor at a multiple of 64 bytes. They are in the plan's order, but those that can be
+paged come after all others.
 """
 
 import ctypes
@@ -8,17 +9,20 @@ import mmap
 import os
 import resource
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import chain
 from math import prod
 from pathlib import Path
-from typing import TYPE_CHECKING, BinaryIO
+from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 
 import numpy as np
 
 from woodstar.errors import WoodstarError
 from woodstar.formats.blocks import Bytes, dequantize
+from woodstar.formats.source_file import SourceFile
+from woodstar.formats.whole_file import in_huge_pages
 from woodstar.progress import Bar
 from woodstar.runtime import _native
 from woodstar.store.sizes import show_size
@@ -29,73 +33,95 @@ if TYPE_CHECKING:
     from woodstar.runtime.plan import Weight
 
 ALIGNMENT = 64
-_HUGE_PAGE = 2 << 20
 PIECE_BYTES = 4_000_000  # of a tensor that are converted and packed at a time
 _LOAD_BYTES = 8 << 20  # brought in at a time: whole pages
 
 
+class Stored(NamedTuple):
+    """A plan's weight, and its place in the block."""
+
+    name: str
+    type: str
+    shape: Sequence[int]
+    packed: bool
+    offset: int
+    size: int
+
+
 @dataclass(frozen=True)
 class Layout:
-    """`extents` has each tensor's offset and size. `identity` is a checksum of their names, types and shapes."""
+    """`tensors` are in the plan's order. Those from the offset `resident` on can be paged."""
 
-    extents: list[tuple[int, int]]
+    tensors: list[Stored]
+    resident: int
     size: int
-    identity: int
+
+    @property
+    def pageable(self) -> list[Stored]:
+        return [tensor for tensor in self.tensors if tensor.offset >= self.resident]
+
+    def before(self, end: int) -> list[Stored]:
+        """In the block's order."""
+        return sorted((tensor for tensor in self.tensors if tensor.offset < end), key=lambda tensor: tensor.offset)
+
+    def views(self, memory: Bytes) -> list[Bytes | int]:
+        """As a program takes them. Those beyond the end of `memory` are paged."""
+        return [memory[x.offset : x.offset + x.size] if x.offset < len(memory) else x.size for x in self.tensors]
 
 
-def lay_out(weights: "Sequence[Weight]") -> Layout:
-    extents, end = [], ALIGNMENT
-    for weight in weights:
+def lay_out(weights: "Sequence[Weight]", pageable: Collection[str]) -> Layout:
+    placed, resident, end = {}, ALIGNMENT, ALIGNMENT
+    for weight in sorted(weights, key=lambda weight: weight.name in pageable):
         if weight.packed:
             size = prod(weight.shape[:-2]) * _native.packed_size(weight.type, *weight.shape[-2:])
         else:
             size = prod(weight.shape) * 4
-        extents.append((end, size))
+        placed[weight] = Stored(weight.name, weight.type, list(weight.shape), weight.packed, end, size)
         end += size + -size % ALIGNMENT
-    return Layout(extents, end, zlib.crc32(repr(weights).encode()))
+        resident = resident if weight.name in pageable else end
+    return Layout([placed[weight] for weight in weights], resident, end)
 
 
-def write_file(file: BinaryIO, weights: "Sequence[Weight]", checkpoint: "Checkpoint") -> None:
-    """The page cache keeps a file in huge pages, and so maps it in them, only if it was written in whole ones."""
-    pending = bytearray()
-
-    def put(offset: int, piece: Bytes) -> None:
-        pending.extend(bytes(offset - file.tell() - len(pending)))
-        pending.extend(piece.data)
-        whole = len(pending) // _HUGE_PAGE * _HUGE_PAGE
-        file.write(pending[:whole])
-        del pending[:whole]
-
-    header = _fill(put, weights, checkpoint)
-    file.write(pending)
-    file.seek(0)
-    file.write(header.data)
+def pieces(layout: Layout, checkpoint: "Checkpoint", end: int) -> Iterator[tuple[int, Bytes]]:
+    """The block's tensors up to `end`, a little at a time, each piece with its offset."""
+    with Bar("Preparing", end) as bar:
+        for stored in layout.before(end):
+            offset = stored.offset
+            for piece in _pieces_of(stored, checkpoint.tensors[stored.name]):
+                yield offset, piece
+                offset += len(piece)
+                bar.advance(len(piece))
+    yield end, np.empty(0, np.uint8)
 
 
-def fill_memory(weights: "Sequence[Weight]", checkpoint: "Checkpoint") -> Bytes:
-    """For when the cache can't take the file."""
-    memory = _on_huge_pages(mmap.mmap(-1, lay_out(weights).size, flags=mmap.MAP_PRIVATE))
+def write_file(file: BinaryIO, layout: Layout, checkpoint: "Checkpoint") -> None:
+    file.writelines(in_huge_pages(pieces(layout, checkpoint, layout.size)))
+    file.flush()
+    os.pwrite(file.fileno(), _seal(file, layout), 0)
 
-    def put(offset: int, piece: Bytes) -> None:
+
+def fill_memory(layout: Layout, checkpoint: "Checkpoint", end: int) -> Bytes:
+    """For when there is no file to map."""
+    memory = _on_huge_pages(mmap.mmap(-1, end, flags=mmap.MAP_PRIVATE))
+    for offset, piece in pieces(layout, checkpoint, end):
         memory[offset : offset + len(piece)] = piece
-
-    put(0, _fill(put, weights, checkpoint))
     return memory
 
 
-def map_file(path: Path, layout: Layout) -> Bytes:
-    """The pages come in now if they fit, so that the first request doesn't wait. Damage is a ValueError."""
+def check_file(path: Path, layout: Layout) -> Path:
+    """Damage is a ValueError."""
     with path.open("rb") as file:
-        if os.fstat(file.fileno()).st_size != layout.size:
-            raise ValueError("wrong size")
-        memory = _on_huge_pages(mmap.mmap(file.fileno(), 0, mmap.MAP_SHARED, mmap.PROT_READ))
-    if layout.size <= available_memory():
+        if os.fstat(file.fileno()).st_size != layout.size or file.read(4) != _seal(file, layout):
+            raise ValueError("wrong size or checksum")
+    return path
+
+
+def map_file(path: Path, start: int, size: int) -> Bytes:
+    """The pages come in now if they fit, so that the first request doesn't wait."""
+    with path.open("rb") as file:
+        memory = _on_huge_pages(mmap.mmap(file.fileno(), start + size, mmap.MAP_SHARED, mmap.PROT_READ))[start:]
+    if size <= available_memory():
         _bring_in(memory)
-    seal = layout.identity
-    for offset, size in layout.extents:
-        seal = _extend_seal(seal, memory[offset : offset + size])
-    if seal != memory[:4].view("<u4")[0]:
-        raise ValueError("wrong checksum")
     return memory
 
 
@@ -130,37 +156,29 @@ def _bring_in(memory: Bytes) -> None:
             bar.advance(piece.size)
 
 
-def _extend_seal(seal: int, tensor: Bytes) -> int:
+def _seal(file: BinaryIO, layout: Layout) -> bytes:
     """The header's checksum covers the start of every tensor. Covering all would make loading grow with the size."""
-    return zlib.crc32(tensor[:ALIGNMENT].data, seal)
+    starts = (os.pread(file.fileno(), ALIGNMENT, tensor.offset) for tensor in layout.tensors)
+    return zlib.crc32(b"".join(chain([repr(layout.tensors).encode()], starts))).to_bytes(4)
 
 
-def _fill(put: Callable[[int, Bytes], None], weights: "Sequence[Weight]", checkpoint: "Checkpoint") -> Bytes:
-    """Puts the tensors in order, and returns the header."""
-    layout = lay_out(weights)
-    seal = layout.identity
-    with Bar("Preparing", layout.size) as bar:
-        for weight, (offset, _) in zip(weights, layout.extents, strict=True):
-            for index, piece in enumerate(_pieces(weight, checkpoint.tensors[weight.name])):
-                seal = seal if index else _extend_seal(seal, piece)
-                put(offset, piece)
-                offset += len(piece)
-                bar.advance(len(piece))
-    return np.array([seal], "<u4").view(np.uint8)
-
-
-def _pieces(weight: "Weight", tensor: "Tensor") -> Iterator[Bytes]:
+def _pieces_of(stored: Stored, tensor: "Tensor") -> Iterator[Bytes]:
     """The tensor's bytes in order. Each of a stack of matrices is packed by itself."""
+    if tensor.place and tensor.place.in_panels:
+        file = SourceFile(tensor.place.path)
+        for done in range(0, stored.size, PIECE_BYTES):
+            yield file.read(tensor.place.offset + done, min(PIECE_BYTES, stored.size - done))
+        return
     columns = tensor.shape[-1]
-    height = tensor.shape[-2] if weight.packed else tensor.rows
+    height = tensor.shape[-2] if stored.packed else tensor.rows
     # Converting goes through f32, which is what takes the memory.
     step = max(1, PIECE_BYTES // (4 * columns * _native.PACK_ROWS)) * _native.PACK_ROWS
     for top in range(0, tensor.rows, height):
         for start in range(top, top + height, step):
             rows = tensor.read_rows(start, min(start + step, top + height))
-            if weight.packed:
-                piece = np.empty(_native.packed_size(weight.type, len(rows), columns), np.uint8)
-                _native.pack(weight.type, rows, columns, piece)
+            if stored.packed:
+                piece = np.empty(_native.packed_size(stored.type, len(rows), columns), np.uint8)
+                _native.pack(stored.type, rows, columns, piece)
                 yield piece
             else:
                 yield dequantize(tensor.type, rows).reshape(-1).view(np.uint8)

@@ -6,6 +6,7 @@ from pathlib import Path
 from woodstar.compiler.entries import Compiled, compile_entries
 from woodstar.compiler.explanation import Explanation
 from woodstar.compiler.frontends.imported import Imported
+from woodstar.errors import WoodstarError
 from woodstar.ranking.extra import needing_extra
 from woodstar.ranking.prepared import Prepared
 from woodstar.ranking.recipe import Recipe
@@ -44,6 +45,8 @@ def _compile(imported: Imported, recipe: Recipe, tuned: Choices, explanation: Ex
 
 
 def _import_model(path: Path, ops: Ops) -> Imported:
+    if ranking_format(path) == "bundle":
+        raise WoodstarError(f"{path} is a bundle, so it is compiled already. Give the model that it was made from.")
     with needing_extra(f"Reading {path}"):
         if ranking_format(path) == "ONNX":
             from woodstar.compiler.frontends.onnx import import_onnx

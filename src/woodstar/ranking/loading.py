@@ -4,6 +4,7 @@ import logging
 from pathlib import Path
 
 from woodstar.errors import WoodstarError
+from woodstar.formats.bundle import Bundle, bundle_kind
 from woodstar.progress import note
 from woodstar.ranking.mapping import MappedFiles, map_early
 from woodstar.ranking.prepared import Outdated, Prepared, write_pieces
@@ -16,6 +17,10 @@ logger = logging.getLogger("woodstar")
 
 def load(source: Source, recipe: Recipe, tuned: Choices, files: MappedFiles) -> Prepared:
     """A model with a user's ops or patterns is never cached."""
+    if bundle_kind(source.path) is not None:
+        if recipe.has_users_code or recipe.disabled_passes or recipe.table_type != "auto":
+            raise WoodstarError(f"{source.path} is a bundle. Give ops, patterns and a table type when compiling it.")
+        return Prepared.of_bundle(Bundle.open(source.path))
     folder = source.path if source.path.is_dir() else source.path.parent
     options = {"disabled_passes": sorted(recipe.disabled_passes), "table_type": recipe.table_type, "tuned": tuned}
     entry = None if recipe.has_users_code else cache.Entry("program", source, options)

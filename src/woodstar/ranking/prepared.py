@@ -8,12 +8,13 @@ import json
 import os
 import struct
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, BinaryIO, Self
 
 from woodstar.formats.blocks import Bytes
+from woodstar.formats.bundle import Bundle
 from woodstar.formats.extent import Extent
 from woodstar.formats.signature import Bag, Signature, TensorSpec
 from woodstar.runtime.selection import ProductShape
@@ -57,13 +58,13 @@ class Prepared:
                 arrays += weight, _padding(weight.size)
                 end += weight.size + len(arrays[-1])
         fields = {
-            "signatures": [asdict(signature) for signature in self.signatures.values()],
+            "signatures": signatures_as_json(self.signatures),
             "weights": places,
             "sources": self.sources,
             "products": self.products,
             "files": {os.path.relpath(path, folder): identity for path, identity in self.files.items()},
         }
-        body = json.dumps(fields, default=_encode_value).encode() + b"\n" + self.plan
+        body = json.dumps(fields).encode() + b"\n" + self.plan
         return [_HEADER.pack(len(body), zlib.crc32(body)), body, _padding(_HEADER.size + len(body)), *arrays]
 
     @classmethod
@@ -75,7 +76,7 @@ class Prepared:
         if not body or zlib.crc32(body) != checksum:
             raise ValueError("wrong checksum")
         line, plan = body.split(b"\n", 1)
-        fields = json.loads(line, object_hook=_decode_value)
+        fields = json.loads(line)
         files = {folder / name: identity for name, identity in fields["files"].items()}
         if any(file_identity(path) != identity for path, identity in files.items()):
             raise Outdated
@@ -84,9 +85,23 @@ class Prepared:
             arrays[offset : offset + size] if name is None else Extent(folder / name, offset, "uint8", (size,))
             for name, offset, size in fields["weights"]
         ]
-        signatures = {each["name"]: _signature(**each) for each in fields["signatures"]}
         products = [ProductShape(*each) for each in fields["products"]]
-        return cls(plan, signatures, weights, files, fields["sources"], products)
+        return cls(plan, _read_signatures(fields["signatures"]), weights, files, fields["sources"], products)
+
+    @classmethod
+    def of_bundle(cls, bundle: Bundle) -> Self:
+        """It has no `sources`: a bundle is untrusted, and they would become machine code."""
+        with bundle.reading() as record:
+            weights = [Extent(bundle.path, bundle.body_start + at, "uint8", (size,)) for at, size in bundle.extents()]
+            return cls(bundle.plan(), _read_signatures(record["signatures"]), [*weights], {}, [], [])
+
+
+def signatures_as_json(signatures: Mapping[str, Signature]) -> Any:
+    return json.loads(json.dumps(list(map(asdict, signatures.values())), default=_encode_value))
+
+
+def _read_signatures(listed: Any) -> dict[str, Signature]:
+    return {each["name"]: _signature(**each) for each in json.loads(json.dumps(listed), object_hook=_decode_value)}
 
 
 def write_pieces(file: BinaryIO, pieces: list[bytes | Bytes]) -> None:

@@ -62,7 +62,7 @@ class _Contexts:
 class Program:
     """A ranking model, compiled once for every batch size and length. Any number of threads may run it at once.
 
-    `model` is an ONNX file, a SavedModel folder or a frozen GraphDef. docs/ranking.md describes every option.
+    `model` is an ONNX file, a SavedModel folder, a frozen GraphDef or a bundle. docs/ranking.md describes every option.
     """
 
     # See `without_passes`.

@@ -43,7 +43,7 @@ class Intake:
     def __init__(self, signature: Signature) -> None:
         self._specs = {spec.name: spec for spec in signature.inputs}
         self._defaults = {
-            spec.name: _for_plan(spec.default, spec) for spec in signature.inputs if spec.default is not None
+            spec.name: for_plan(spec.default, spec) for spec in signature.inputs if spec.default is not None
         }
 
     def ordered(self, inputs: Mapping[str, Any]) -> list[Any]:
@@ -54,7 +54,7 @@ class Intake:
         return [inputs[name] for name in self._specs]
 
     def converted(self, values: Iterable[Any]) -> list[NDArray[Any]]:
-        return list(map(_for_plan, values, self._specs.values()))
+        return list(map(for_plan, values, self._specs.values()))
 
     def _completed(self, inputs: Mapping[str, Any]) -> Mapping[str, Any]:
         for name in inputs:
@@ -66,7 +66,7 @@ class Intake:
         return given
 
 
-def _for_plan(value: Any, spec: TensorSpec) -> NDArray[Any]:
+def for_plan(value: Any, spec: TensorSpec) -> NDArray[Any]:
     """A plan computes float16 as float32."""
     return np.require(convert(value, spec), np.float32 if spec.dtype == "float16" else None, ("C", "A", "E"))
 

@@ -24,6 +24,9 @@ Tensors are contiguous and row-major, and f32 unless marked; `?` marks an input 
 `dot`: with `gain` it first applies `rms_norm`. An output has one or two packed matrices [c, n]. Its program gets the
 products and then the arguments, which are as `map`'s; without a program the one product is the output. With `chosen`,
 i32 [t, k], the matrices are [experts, c, n], and x has t or t * k rows.
+
+A stack of experts, or a table that only `gather` reads, may be paged. native/kernels/paging.c has two more kernels for
+that.
 """
 
 import struct
@@ -200,6 +203,13 @@ class Plan:
     def sources(self) -> list[str]:
         """Those of its calls, each once."""
         return list(dict.fromkeys(x.source for entry in self.entries for x in calls_in(entry.stages) if x.source))
+
+
+def pageable_weights(plan: Plan) -> set[str]:
+    """The stacks of experts, and the tables that nothing but `gather` reads."""
+    calls = (call for entry in plan.entries for call in calls_in(entry.stages) if call.kernel != "gather")
+    others = {x.index for call in calls for x in call.inputs if x and x.space is Space.WEIGHT}
+    return {x.name for index, x in enumerate(plan.weights) if x.packed and (len(x.shape) == 3 or index not in others)}
 
 
 def calls_in(stages: Iterable[Stage]) -> Iterator[Call]:

@@ -43,7 +43,7 @@ from woodstar.runtime.plan import (
 )
 
 MAGIC = b"WSPLAN\0\0"
-VERSION = 3
+VERSION = 3  # bundles hold plans, so it rises whenever an earlier plan would fail or mean something else
 
 _ABSENT = len(Space)
 _NUMBER, _SYMBOL = 0, 1
@@ -55,6 +55,10 @@ Words = list[int]
 
 def encode_plan(plan: Plan) -> bytes:
     return _Encoder(plan).encode()
+
+
+def is_current(plan: bytes) -> bool:
+    return plan.startswith(MAGIC + _pack([VERSION]))
 
 
 def _listed(items: Sequence[Item], encode: Callable[[Item], Words]) -> Words:

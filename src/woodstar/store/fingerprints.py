@@ -13,7 +13,7 @@ def build_hash(package: Path = PACKAGE) -> str:
     """A hash of the sources, their tables and the native build. Any change may alter a plan or the panels."""
     digest = hashlib.sha256()
     for folder, subfolders, files in os.walk(package):
-        subfolders[:] = sorted(name for name in subfolders if name != "__pycache__")
+        subfolders[:] = sorted(name for name in subfolders if name not in ("__pycache__", "sdk"))
         for name in sorted(files):
             if name.endswith((".py", ".so", ".json")):
                 with open(f"{folder}/{name}", "rb", buffering=0) as file:  # noqa: PTH123 (pathlib doubles the time)

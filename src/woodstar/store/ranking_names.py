@@ -2,16 +2,20 @@
 
 from pathlib import Path
 
+from woodstar.formats.bundle import Kind, bundle_kind
+
 _GRAPH_FILES = ("saved_model.pb", "saved_model.pbtxt")
 _ENDINGS = {".onnx": "ONNX", ".pb": "GraphDef", ".pbtxt": "GraphDef"}
 
 
 def ranking_format(path: Path) -> str | None:
-    """One of ONNX, SavedModel and GraphDef; None for a path that is missing or is no ranking model."""
+    """One of ONNX, SavedModel, GraphDef and bundle; None for a path that is missing or is no ranking model."""
     if path.is_dir():
         return "SavedModel" if any((path / name).is_file() for name in _GRAPH_FILES) else None
     if not path.is_file():
         return None
+    if (kind := bundle_kind(path)) is not None:
+        return "bundle" if kind == Kind.RANKING else None
     return "SavedModel" if path.name in _GRAPH_FILES else _ENDINGS.get(path.suffix.lower())
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from woodstar.errors import WoodstarError
+from woodstar.formats.bundle import Kind, bundle_kind
 from woodstar.formats.gguf import split_parts
 from woodstar.formats.safetensors import weight_files
 from woodstar.store import hub_cache
@@ -67,7 +68,8 @@ def is_language_model(model: str) -> bool:
     """By its look, for a command that takes both kinds. A name within a folder that exists is a mistyped path."""
     path = local_path(model)
     if os.path.exists(path):  # noqa: PTH110 (it never raises)
-        return os.path.exists(path / "config.json") or path.suffix.lower() == ".gguf"  # noqa: PTH110
+        has_config = os.path.exists(path / "config.json")  # noqa: PTH110
+        return has_config or path.suffix.lower() == ".gguf" or bundle_kind(path) == Kind.LANGUAGE
     is_hub_name = HubName.parse(model) is not None and not os.path.exists(path.parent)  # noqa: PTH110
     return path.suffix.lower() == ".gguf" or (is_hub_name and path.suffix.lower() not in (".onnx", ".pb"))
 

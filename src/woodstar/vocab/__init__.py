@@ -2,7 +2,15 @@
 
 from woodstar.vocab.slot import VocabSlot
 from woodstar.vocab.stream import TextStream
-from woodstar.vocab.vocabulary import Vocab, control_tokens, encode_prompt, end_tokens, load_vocab, token_bytes
+from woodstar.vocab.vocabulary import (
+    Vocab,
+    control_tokens,
+    encode_prompt,
+    end_tokens,
+    image_bytes,
+    load_vocab,
+    token_bytes,
+)
 
 __all__ = [
     "TextStream",
@@ -11,6 +19,7 @@ __all__ = [
     "control_tokens",
     "encode_prompt",
     "end_tokens",
+    "image_bytes",
     "load_vocab",
     "token_bytes",
 ]

@@ -229,8 +229,13 @@ def load_vocab(source: "Source") -> Vocab:
     if vocab := read_image(source.path):
         return vocab
 
+    from woodstar.formats.bundle import Bundle, bundle_kind
     from woodstar.store import cache
 
+    if bundle_kind(source.path) is not None:
+        if (image := Bundle.open(source.path).sections.get("vocab")) is None:
+            raise WoodstarError(f"{source.path} has no vocabulary.")
+        return Vocab(image)
     entry = cache.Entry("vocabulary", source)
     if cached := entry.find():
         with suppress(WoodstarError):
@@ -240,10 +245,10 @@ def load_vocab(source: "Source") -> Vocab:
 
     from woodstar.vocab.importers import build_image
 
-    image = build_image(source.path)
+    built = build_image(source.path)
     with suppress(cache.Unavailable):
-        entry.save(image)
-    return Vocab(np.frombuffer(image, np.uint8))
+        entry.save(built)
+    return Vocab(np.frombuffer(built, np.uint8))
 
 
 def encode_prompt(
@@ -263,6 +268,10 @@ def encode_prompt(
 def end_tokens(vocab: Vocab) -> list[int]:
     """The ids that end a text or a turn: those that the tokenizer's files name, and well-known control tokens."""
     return vocab._image.ends
+
+
+def image_bytes(vocab: Vocab) -> NDArray[np.uint8]:
+    return vocab._bytes
 
 
 def token_bytes(vocab: Vocab, id: int) -> bytes:

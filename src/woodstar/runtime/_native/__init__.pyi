@@ -1,5 +1,6 @@
 """The C runtime. Failures raise WoodstarError."""
 
+from collections.abc import Callable
 from collections.abc import Sequence as ListOf
 from typing import Any, Final
 
@@ -12,6 +13,11 @@ from . import vocab as vocab
 
 PACK_ROWS: Final[int]
 """Matrices are packed in strips of this many rows; the last strip is filled with zeros."""
+
+CHECKSUM_PIECE: Final[int]
+
+def checksum(sum: int, data: NDArray[np.uint8]) -> int:
+    """Goes on from `sum`, which starts as 0. Each call but the last must have a multiple of CHECKSUM_PIECE bytes."""
 
 def kernel_levels() -> list[str]:
     """The levels that this CPU runs and WOODSTAR_ISA allows, the best last."""
@@ -32,8 +38,11 @@ def pack(type: str, rows: NDArray[np.uint8], columns: int, out: NDArray[np.uint8
 class Program:
     """A checked plan with its weights bound: read-only, and shared by any number of contexts."""
 
-    def __init__(self, plan: bytes, weights: ListOf[NDArray[np.uint8]], level: str | None = None) -> None:
-        """`weights` are in the plan's order. They are used in place, and kept alive. Panels are aligned to 64 bytes."""
+    def __init__(self, plan: bytes, weights: ListOf[NDArray[np.uint8] | int], level: str | None = None) -> None:
+        """`weights` are in the plan's order. They are used in place, and kept alive. Panels are aligned to 64 bytes.
+
+        One that is given as its size is paged: see `start_pool`.
+        """
 
     def install(self, code: bytes, offsets: ListOf[int]) -> None:
         """Once, at any time: trusted machine code, and where each of the plan's sources starts in it, or -1."""
@@ -44,6 +53,40 @@ class Program:
     @property
     def level(self) -> str: ...
 
+def resident_bytes() -> int: ...
+def default_budget(weight_bytes: int, resident: int, available: int) -> int:
+    """0 if the weights fit what is available."""
+
+def should_read_directly(weight_bytes: int, pool_bytes: int, available: int) -> bool: ...
+def plan_budget(
+    program: Program,
+    *,
+    memory: int,
+    taken: int,
+    threads: int,
+    kv_type: str,
+    length: int,
+    most_length: int,
+    batch_tokens: int,
+    logit_rows: int,
+) -> tuple[int, int, int, int]:
+    """The context's length, the most tokens in a step, and the bytes of KV state and of the pool: runtime/budget.h."""
+
+def start_pool(
+    program: Program,
+    paths: ListOf[bytes],
+    places: ListOf[tuple[int, int, bool]],
+    *,
+    size: int,
+    direct: bool,
+    guesses: bool,
+    pin: bool,
+) -> None:
+    """Before any context. Each paged weight has a place: a path's index, an offset, and whether it is in panels."""
+
+def warm_pool(program: Program, shares: NDArray[np.float32]) -> None:
+    """Reads the likeliest experts. `shares` has one for each expert of each paged stack."""
+
 class KvStore:
     """The pages that hold keys and values. It and its sequences are for one thread at a time."""
 
@@ -52,7 +95,14 @@ class KvStore:
 
     @property
     def bytes_in_use(self) -> int: ...
+    @property
+    def page_bytes(self) -> int: ...
     def new_sequence(self) -> Sequence: ...
+    def save(self, path: bytes, model: int, sequence: Sequence, tokens: ListOf[int]) -> None:
+        """`model` is a checksum of all that the state depends on. It replaces only a saved prompt."""
+
+    def restore(self, path: bytes, model: int, sequence: Sequence, most: int) -> list[int]:
+        """Fills an empty sequence with at most so many tokens, and returns those."""
 
 class Sequence:
     """The state after some tokens. Its pages are freed by `close`, or when it is collected."""
@@ -89,6 +139,14 @@ class Context:
         `logits` has exactly the rows asked for, and is not checked here. If it raises, no sequence has grown, though
         each may have dropped the pages that had left its window.
         """
+
+    def watch(
+        self, callback: Callable[[str, str, list[str], list[NDArray[Any] | None], list[NDArray[Any]]], None] | None
+    ) -> None:
+        """After each call it gets the kernel, the label, the weights' names, and copies of the inputs and outputs."""
+
+    def pool_counts(self) -> tuple[int, int, int, int, int, float]:
+        """Its program's ws_pool_counts."""
 
     def start_profile(self) -> None: ...
     def stop_profile(self) -> list[tuple[str, int, float, float, float, float]]:

@@ -7,8 +7,8 @@ from woodstar.errors import WoodstarError
 from woodstar.store.fingerprints import file_identity
 from woodstar.store.ranking_names import ranking_format, ranking_root
 
-# Within a version's folder, after the folder itself. These are Triton's names.
-_MODEL_NAMES = ("model.onnx", "model.savedmodel")
+# Within a version's folder, after the folder itself. The first two are Triton's names.
+_MODEL_NAMES = ("model.onnx", "model.savedmodel", "model.wsb")
 
 
 def find_versions(path: Path) -> dict[int, Path]:

@@ -33,7 +33,7 @@ class Version:
     ) -> None:
         self.number, self.fingerprint, self.signatures = number, fingerprint, program.signatures
         self.inference = Inference(self.signatures)
-        self.platform = _PLATFORMS[ranking_format(model) or "SavedModel"]
+        self.platform = _PLATFORMS.get(ranking_format(model) or "SavedModel", "woodstar_bundle")
         self.signature_map = signature_map(model, self.signatures)
         self._batchers = {name: Batcher(program, each, threads, count_run) for name, each in self.signatures.items()}
         weakref.finalize(self, program.close).atexit = False

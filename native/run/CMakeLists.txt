@@ -1,0 +1,12 @@
+# It sees only the public header.
+add_executable(woodstar-run answering.c arguments.c main.c terminal.c)
+target_link_libraries(woodstar-run PRIVATE woodstar_static)
+target_compile_options(woodstar-run PRIVATE -Wall -Wextra -Wshadow $<$<BOOL:${WS_WERROR}>:-Werror>)
+if(MINGW)
+  target_link_options(woodstar-run PRIVATE -municode)
+endif()
+if(SKBUILD)
+  install(TARGETS woodstar-run DESTINATION ${SKBUILD_SCRIPTS_DIR})
+else()
+  install(TARGETS woodstar-run DESTINATION ${WS_INSTALL_ROOT}/bin)
+endif()

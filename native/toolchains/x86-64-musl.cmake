@@ -1,0 +1,5 @@
+# Static programs for any x86-64 Linux. Debian's package is musl-dev.
+set(CMAKE_SYSTEM_NAME Linux)
+set(CMAKE_SYSTEM_PROCESSOR x86_64)
+set(CMAKE_C_COMPILER x86_64-linux-musl-gcc)
+set(CMAKE_EXE_LINKER_FLAGS_INIT "-static -s")

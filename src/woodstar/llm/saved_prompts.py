@@ -1,0 +1,65 @@
+"""`--prompt-cache`: a prompt's state in a file, for the next process."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import numpy as np
+
+from woodstar.errors import WoodstarError
+from woodstar.formats.source_file import SourceFile
+from woodstar.llm.api import LLM
+from woodstar.llm.requests import Generation
+from woodstar.progress import Bar, note
+from woodstar.runtime import _native
+from woodstar.store import Source, cache
+
+
+@contextmanager
+def saved_in(llm: LLM, path: Path) -> Iterator[None]:
+    """A prompt that is read meanwhile starts from the file's state, and replaces it. A failure to save comes last."""
+    scheduler, name, failures = llm._scheduler, os.fsencode(path), []
+    model = llm._bundle_checksum or _native.checksum(
+        _content_checksum(llm._source), np.frombuffer(llm._manifest.plan, np.uint8)
+    )
+    if os.path.lexists(path):
+        sequence = scheduler.store.new_sequence()
+        try:
+            scheduler.offer_prefix(scheduler.store.restore(name, model, sequence, llm.context), sequence)
+        except WoodstarError as error:
+            note(f"{error} The prompt is read again.")
+        sequence.close()
+
+    def save(request: Generation) -> None:
+        assert request.sequence is not None
+        try:
+            if request.cached + 1 < request.prompt_length:
+                scheduler.store.save(name, model, request.sequence, request.tokens)
+        except WoodstarError as error:
+            failures.append(error)
+
+    scheduler.after_prompt = save
+    try:
+        yield
+    finally:
+        scheduler.after_prompt = None
+    if failures:
+        raise WoodstarError(f"The prompt is not saved. {failures[0]}")
+
+
+def _content_checksum(source: Source) -> int:
+    """Of the model's files, so that it holds for a copy of them. It is worked out once, and then cached."""
+    entry = cache.Entry("checksum", source)
+    with suppress(OSError, ValueError):  # evicted or damaged
+        if cached := entry.find():
+            return int(cached.read_text(), 16) % 2**64
+    files, checksum, step = [SourceFile(path) for path in source.files], 0, 4 * _native.CHECKSUM_PIECE
+    with Bar("Identifying the weights", sum(file.size for file in files)) as bar:
+        for file in files:
+            for offset in range(0, file.size, step):
+                checksum = _native.checksum(checksum, piece := file.read(offset, min(step, file.size - offset)))
+                bar.advance(len(piece))
+    with suppress(cache.Unavailable):
+        entry.save(f"{checksum:016x}".encode())
+    return checksum
