@@ -7,7 +7,7 @@ if(CMAKE_SOURCE_DIR STREQUAL PROJECT_SOURCE_DIR AND NOT CMAKE_BUILD_TYPE AND NOT
   set(CMAKE_BUILD_TYPE Release)
 endif()
 
-option(WS_PYTHON "Build the Python extension module" ${SKBUILD})
+option(WS_PYTHON "Build the Python extension module" OFF)
 option(WS_REPLAY "Build the program that runs the kernels' tests without Python" OFF)
 option(WS_AVX512_OVER_SIMDE "Emulate the avx512 level on AVX2, to test it" OFF)
 option(WS_WERROR "Treat compiler warnings as errors" OFF)

@@ -5,8 +5,7 @@ target_compile_options(woodstar-run PRIVATE -Wall -Wextra -Wshadow $<$<BOOL:${WS
 if(MINGW)
   target_link_options(woodstar-run PRIVATE -municode)
 endif()
+install(TARGETS woodstar-run DESTINATION ${WS_INSTALL_ROOT}/bin)
 if(SKBUILD)
-  install(TARGETS woodstar-run DESTINATION ${SKBUILD_SCRIPTS_DIR})
-else()
-  install(TARGETS woodstar-run DESTINATION ${WS_INSTALL_ROOT}/bin)
+  install(TARGETS woodstar-run DESTINATION ${SKBUILD_SCRIPTS_DIR}) # on the PATH too
 endif()
