@@ -154,13 +154,35 @@ def write_safetensors(path, weights, dtype="f32"):
     path.write_bytes(b"".join([len(text).to_bytes(8, "little"), text, *chunks]))
 
 
+def sizes_for(type_name):
+    """What `tiny_model` needs for whole blocks of this type."""
+    return K_SIZES if gguf.GGML_QUANT_SIZES[_ggml_type(type_name)][0] == 256 else {}
+
+
+# For the types that the gguf package can't write: where the f16 factors are, the spread of the values at a factor of 1,
+# and the minimums' factor that centres them.
+_RANDOM_BLOCKS = {
+    "q4_k": (0, 260, [1, 7.5]),
+    "q5_k": (0, 530, [1, 15.5]),
+    "q6_k": (208, 1370, [1]),
+    "q2_k": (80, 14, [1, 1.5]),
+    "q3_k": (108, 43, [1]),
+    "iq4_nl": (0, 68, [1]),
+    "iq4_xs": (0, 1250, [1]),
+    "iq3_s": (0, 145, [1]),
+    "iq3_xxs": (0, 150, [1]),
+    "iq2_s": (0, 55, [1]),
+    "iq2_xs": (0, 55, [1]),
+    "iq2_xxs": (0, 50, [1]),
+}
+
+
 def random_blocks(type_name, shape, rng):
-    """Valid K-type blocks for an array of this shape, whose values centre on 0 with a spread near 1 / sqrt(columns)."""
-    size = gguf.GGML_QUANT_SIZES[_ggml_type(type_name)][1]
-    assert shape[-1] % 256 == 0, f"{type_name} needs K_SIZES"
-    blocks = rng.randint(0, 256, (*shape[:-1], shape[-1] // 256, size)).astype(np.uint8)
-    # Where the f16 factors are, the spread of the values at a factor of 1, and the minimums' factor that centres them.
-    at, spread, ratios = {"q4_k": (0, 260, [1, 7.5]), "q5_k": (0, 530, [1, 15.5]), "q6_k": (208, 1370, [1])}[type_name]
+    """Valid blocks for an array of this shape, whose values centre on 0 with a spread near 1 / sqrt(columns)."""
+    values, size = gguf.GGML_QUANT_SIZES[_ggml_type(type_name)]
+    assert shape[-1] % values == 0, f"{type_name} needs K_SIZES"
+    blocks = rng.randint(0, 256, (*shape[:-1], shape[-1] // values, size)).astype(np.uint8)
+    at, spread, ratios = _RANDOM_BLOCKS[type_name]
     factors = rng.uniform(0.8, 1.6, (*blocks.shape[:-1], 1)) / (spread * np.sqrt(shape[-1])) * ratios
     blocks[..., at : at + 2 * len(ratios)] = factors.astype(np.float16).view(np.uint8)
     return blocks.reshape(*shape[:-1], -1)
@@ -276,7 +298,7 @@ def _stored(name, values, matrix_type):
     """The array and the type that a GGUF file gets. Norms, biases and routers stay f32."""
     if values.ndim == 1 or name.endswith((".gate.weight", ".router.layer.weight", ".shared_expert_gate.weight")):
         matrix_type = "f32"
-    if matrix_type.endswith("_k"):
+    if matrix_type in _RANDOM_BLOCKS:
         rng = _random(zlib.crc32(values.tobytes()), name)
         return random_blocks(matrix_type, values.shape, rng), _ggml_type(matrix_type)
     return gguf.quantize(values, _ggml_type(matrix_type)), _ggml_type(matrix_type)

@@ -15,7 +15,7 @@ function(add_level level header)
   set_property(GLOBAL APPEND PROPERTY WS_LEVEL_OBJECTS $<TARGET_OBJECTS:ws_${level}>)
 endfunction()
 
-target_sources(ws_runtime PRIVATE levels.c types.c ${GENERAL_SOURCES})
+target_sources(ws_runtime PRIVATE levels.c types.c grids.c ${GENERAL_SOURCES})
 # Without this, loops that compare floats are not vectorized. It changes no value.
 set_source_files_properties(apply.c PROPERTIES COMPILE_OPTIONS -fno-trapping-math)
 add_level(portable portable)

@@ -4,23 +4,26 @@
 /* The panel decoders work on LANES rows at once; this keeps one of them. */
 INLINE void decode_row_as(ws_type type, const uint8_t *panel, int row, int64_t width, float *out) {
     const ws_type_info info = ws_types[type];
-    const int lane = row / LANES * LANES, own = row % LANES, centre = info.minimums ? 0 : 1 << (info.bits - 1);
+    const int lane = row / LANES * LANES, own = row % LANES;
     for (int64_t at = 0; at < width / 32; at++) {
         part from = part_of(type, panel, (uint64_t)at);
-        float minimum = info.minimums ? decode_minimum(type, from, lane)[own] : -0.0f;
         UNROLLED (quad, 8) {
             float scale = decode_scale(type, from, quad * info.scales / 8, lane)[own];
-            uint32_t codes = decode_codes(type, from, quad, lane)[own];
-            for (int i = 0; i < 4; i++) *out++ = scale * (float)((int)(codes >> 8 * i & 255) - centre) + minimum;
+            float minimum = info.minimums ? decode_minimum(type, from, quad * info.minimums / 8, lane)[own] : -0.0f;
+            uint32_t codes = stored_codes(type, from, quad, lane)[own];
+            for (int i = 0; i < 4; i++) {
+                int code = (int)(codes >> 8 * i & 255);
+                *out++ = scale * (float)(values_of(type) ? values_of(type)[code] : code - info.centre) + minimum;
+            }
         }
     }
 }
 
 static void decode_row(ws_type type, const uint8_t *panel, int row, int64_t width, float *out) {
-    switch (type) {
+    switch (ws_panel_type(type)) {
 #define CASE(TYPE) \
     case TYPE: decode_row_as(TYPE, panel, row, width, out); break;
-        WS_EACH_QUANTIZED_TYPE(CASE)
+        WS_EACH_PANEL_TYPE(CASE)
     default:
         for (int64_t i = 0; i < width; i++, panel += WS_PANEL_ROWS * ws_types[type].block_bytes)
             out[i] = decode_floats(type, panel, row / LANES * LANES)[row % LANES];

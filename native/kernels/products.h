@@ -17,6 +17,7 @@ typedef struct {
     int8_t codes[32];
     float scale;
     float sum;            /* of the values that the codes stand for */
+    float half_sums[2];   /* the same for each 16 */
     int32_t offset;       /* minus the sum of the codes; see DOT_IN_HALVES */
     int32_t first_offset; /* the same for the first 16 */
 } activations;

@@ -29,6 +29,8 @@ void quantize_row(const float *x, int64_t width, activations *out) {
         int32_t first = sum_codes(codes), both = first + sum_codes(codes + 16 / LANES);
         out->scale = largest / 127;
         out->sum = out->scale * (float)as_number(both);
+        out->half_sums[0] = out->scale * (float)as_number(first);
+        out->half_sums[1] = out->scale * (float)as_number(both - first);
         out->offset = as_offset(both);
         out->first_offset = as_offset(first);
     }

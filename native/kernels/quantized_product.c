@@ -8,19 +8,26 @@
 
 enum { STAGED_BYTES = 20 << 10 };
 
-/* Codes that are too wide for dot_step go through as two planes: low nibbles, and high ones. */
-INLINE int planes_of(ws_type type) { return ws_types[type].bits > DOT_CODE_BITS ? 2 : 1; }
-INLINE bool made_signed(ws_type type) { return DOT_SIGNED && ws_types[type].bits == 8 && planes_of(type) == 1; }
+/* Of a decoded code. */
+INLINE int width_of(ws_type type) {
+    return values_of(type) ? __builtin_ctz((unsigned)ws_types[type].centre) + 1 : ws_types[type].bits;
+}
 
-/* How many integer sums a part takes: one for each scale, or two if uncentred 5-bit codes would overflow 16 bits. */
+/* Codes that are too wide for dot_step go through as two planes: low nibbles, and high ones. */
+INLINE int planes_of(ws_type type) { return width_of(type) > DOT_CODE_BITS ? 2 : 1; }
+INLINE bool made_signed(ws_type type) { return DOT_SIGNED && width_of(type) == 8 && planes_of(type) == 1; }
+
+/* How many integer sums a part takes: one for each scale, or two if one would overflow 16 bits. */
 INLINE int groups_of(ws_type type) {
-    return DOT_IN_HALVES && ws_types[type].minimums && ws_types[type].bits == 5 ? 2 : ws_types[type].scales;
+    bool overflows =
+        width_of(type) == 6 ? DOT_CODE_BITS == 6 : DOT_IN_HALVES && width_of(type) == 5 && ws_types[type].minimums;
+    return overflows ? 2 : ws_types[type].scales;
 }
 
 /* A plane's sum starts at the activations' offset << this, unless it is negative. */
 INLINE int centring_shift(ws_type type, int plane) {
-    if (planes_of(type) == 2) return plane ? ws_types[type].bits - 5 : -1;
-    return made_signed(type) || ws_types[type].minimums ? -1 : ws_types[type].bits - 1;
+    if (made_signed(type) || ws_types[type].minimums || plane + 1 < planes_of(type)) return -1;
+    return __builtin_ctz((unsigned)ws_types[type].centre) - 4 * plane;
 }
 
 /* A staged part is lines of 32 words: [quad][plane] of codes, and then its factors. */
@@ -30,21 +37,25 @@ INLINE int staged_part_bytes(ws_type type) { return staged_offset(8 * planes_of(
 
 INLINE vu codes_of(ws_type type, bool staged, part from, int quad, int plane, int lane) {
     if (staged) return vu_load(from.codes + staged_offset(quad * planes_of(type) + plane, lane));
-    vu codes = decode_codes(type, from, quad, lane);
-    if (planes_of(type) == 2) return bits_of(codes, 4 * plane, 4, 0);
-    return made_signed(type) ? codes ^ 0x80808080 : codes;
+    const bool in_table = SHUFFLES_BYTES && values_of(type); /* then the table is changed instead of the codes */
+    vu codes = in_table ? table_of(type) : decode_codes(type, from, quad, lane);
+    if (planes_of(type) == 2) codes = bits_of(codes, 4 * plane, 4, 0);
+    if (made_signed(type)) codes ^= 0x80808080;
+    return in_table ? vu_look_up(codes, stored_codes(type, from, quad, lane)) : codes;
 }
 
-/* The factors are the scales, and then the minimum. */
+/* The factors are the scales, and then the minimums. */
 INLINE vf factor_of(ws_type type, bool staged, part from, int factor, int lane) {
     if (staged) return vf_load(from.codes + staged_offset(8 * planes_of(type) + factor, lane));
-    return factor < ws_types[type].scales ? decode_scale(type, from, factor, lane) : decode_minimum(type, from, lane);
+    const int scales = ws_types[type].scales;
+    return factor < scales ? decode_scale(type, from, factor, lane) : decode_minimum(type, from, factor - scales, lane);
 }
 
 INLINE void stage(ws_type type, const uint8_t *panel, int64_t first_part, int64_t parts, uint8_t *restrict to) {
     const int planes = planes_of(type);
     for (int64_t at = first_part; at < first_part + parts; at++, to += staged_part_bytes(type)) {
         part from = part_of(type, panel, (uint64_t)at);
+#pragma GCC unroll 1
         for (int lane = 0; lane < WS_PANEL_ROWS; lane += LANES) {
             UNROLLED (line, 8 * planes)
                 vf_store(to + staged_offset(line, lane),
@@ -57,9 +68,14 @@ INLINE void stage(ws_type type, const uint8_t *panel, int64_t first_part, int64_
 
 INLINE vdot start_sum(ws_type type, const activations *x, int group, int plane) {
     voffset offset = (voffset)vi_all(x->offset), first = (voffset)vi_all(x->first_offset);
-    if (ws_types[type].scales == 2) offset = group ? offset - first : first;
+    if (groups_of(type) == 2) offset = group ? offset - first : first;
     int shift = centring_shift(type, plane);
     return dot_start(shift < 0 ? (voffset){0} : offset << shift);
+}
+
+/* Of the activations that a group's minimum meets. */
+INLINE float sum_under(ws_type type, const activations *x, int group) {
+    return ws_types[type].minimums == 2 ? x->half_sums[group] : x->sum;
 }
 
 INLINE vi broadcast_quad(const activations *x, int quad) {
@@ -103,25 +119,25 @@ INLINE void multiply_part(ws_type type, bool staged, int tokens, int vectors, pa
         }
         UNROLLED (v, vectors) {
             int vector = first_vector + v;
-            bool adds_minimum = ws_types[type].minimums && group == 0;
+            bool adds_minimum = group < ws_types[type].minimums;
             vf scale = factor_of(type, staged, from, group % scales, vector * LANES);
-            vf minimum = adds_minimum ? factor_of(type, staged, from, scales, vector * LANES) : scale;
+            vf minimum = adds_minimum ? factor_of(type, staged, from, scales + group, vector * LANES) : scale;
             UNROLLED (t, tokens) {
                 vi exact = dot_finish(products[t][v][0], 1);
                 if (planes == 2) exact += dot_finish(products[t][v][1], 16);
                 vf sum = vf_fma(vf_from_vi(exact), scale * x[t]->scale, sums[t][vector]);
-                sums[t][vector] = adds_minimum ? vf_fma(minimum, vf_all(x[t]->sum), sum) : sum;
+                sums[t][vector] = adds_minimum ? vf_fma(minimum, vf_all(sum_under(type, x[t], group)), sum) : sum;
             }
         }
     }
 }
 
 INLINE int part_bytes_of(ws_type type) {
-    return WS_PANEL_ROWS * 32 * ws_types[type].block_bytes / ws_types[type].block_values;
+    return WS_PANEL_ROWS * 32 * ws_packed_block_bytes(type) / ws_types[type].block_values;
 }
 
 /* A block's whole header is read before any of its codes, so prefetching leads by that much more. */
-INLINE int header_bytes_of(ws_type type) { return WS_PANEL_ROWS * ws_header_bytes(type); }
+INLINE int header_bytes_of(ws_type type) { return WS_PANEL_ROWS * ws_types[type].header_bytes; }
 
 /* One tile's work. With each part it prefetches `ahead_step` bytes of each panel, starting at offset `ahead`. */
 typedef struct {
@@ -155,6 +171,7 @@ INLINE void multiply_tile(ws_type type, bool staged, int tokens, const tile *giv
                 prefetch_near(near + NEAR_BYTES + line);
             part from = staged ? (part){.codes = work.staged + nth * staged_part_bytes(type)}
                                : part_of(type, work.panels[i], (uint64_t)(work.first_part + nth));
+#pragma GCC unroll 1
             for (int first = 0; first < VECTORS_PER_32; first += vectors)
                 multiply_part(type, staged, tokens, vectors, from, first, x, holds ? held : stored + i * tokens);
         }
@@ -187,16 +204,16 @@ typedef struct {
               staged_##TYPE, stage_##TYPE},
 // clang-format on
 
-WS_EACH_QUANTIZED_TYPE(DEFINE_KERNELS)
-static const type_kernels kernels_by_type[WS_TYPE_COUNT] = {WS_EACH_QUANTIZED_TYPE(LIST_KERNELS)};
+WS_EACH_PANEL_TYPE(DEFINE_KERNELS)
+static const type_kernels kernels_by_type[WS_TYPE_COUNT] = {WS_EACH_PANEL_TYPE(LIST_KERNELS)};
 
 static void multiply_in_passes(const quantized_product *product, int panel) {
-    const type_kernels *kernels = &kernels_by_type[product->type];
-    const int64_t parts = product->width / 32, rows = product->row_count, part_bytes = part_bytes_of(product->type);
+    const ws_type type = ws_panel_type(product->type);
+    const type_kernels *kernels = &kernels_by_type[type];
+    const int64_t parts = product->width / 32, rows = product->row_count, part_bytes = part_bytes_of(type);
     const int64_t staged_tiles = rows > 2 * ONE_PASS_ROWS ? rows / DOT_TOKENS : 0;
     const int64_t tiles = staged_tiles + divide_up(rows - staged_tiles * DOT_TOKENS, ONE_PASS_ROWS);
-    const int64_t runs = divide_up(parts, STAGED_BYTES / staged_part_bytes(product->type)),
-                  run = divide_up(parts, runs);
+    const int64_t runs = divide_up(parts, STAGED_BYTES / staged_part_bytes(type)), run = divide_up(parts, runs);
     int64_t needed = panel + 1 == product->panel_count ? product->needed_count : 0;
     const int64_t needed_per_tile = divide_up(needed, runs * tiles);
     _Alignas(CACHE_LINE) uint8_t staged[STAGED_BYTES];
@@ -236,5 +253,5 @@ void multiply_quantized(const quantized_product *product) {
                  product->sums,
                  .ahead = product->lookahead + header_bytes_of(product->type),
                  .ahead_step = part_bytes_of(product->type)};
-    kernels_by_type[product->type].direct[product->row_count - 1](&work);
+    kernels_by_type[ws_panel_type(product->type)].direct[product->row_count - 1](&work);
 }

@@ -7,6 +7,7 @@
 #include "python/runtime.h"
 
 extern "C" {
+#include "kernels/grids.h"
 #include "runtime/checksum.h"
 #include "runtime/os.h"
 }
@@ -42,6 +43,12 @@ static void pack(const char *name, Array<const uint8_t, 2> rows, int64_t columns
         check(ws_fail(WS_INVALID, "The arrays do not have the sizes of %lld columns of %s.", (long long)columns, name));
     Unlocked unlocked;
     ws_pack(type, rows.data(), rows.shape(0), columns, out.data());
+}
+
+static nb::bytes grid(const char *type) {
+    size_t count;
+    const uint16_t *vectors = ws_grid(type_named(type), &count);
+    return nb::bytes(vectors, count * sizeof *vectors);
 }
 
 using Weight = std::variant<Array<const uint8_t, 1>, size_t>;
@@ -81,6 +88,7 @@ void bind_program(nb::module_ &module) {
     module.def("kernel_levels", kernel_levels);
     module.def("packed_size", packed_size, "type"_a, "rows"_a, "columns"_a);
     module.def("pack", pack, "type"_a, "rows"_a, "columns"_a, "out"_a.noconvert());
+    module.def("grid", grid, "type"_a);
     module.def("map_resident_pages", map_resident_pages, "file"_a.noconvert());
     module.attr("CHECKSUM_PIECE") = int(WS_CHECKSUM_PIECE);
     module.def("checksum", checksum, "sum"_a, "data"_a);

@@ -255,7 +255,8 @@ static void load(ws_pager *self, unit *one) {
     const int64_t index = one - stack->units, block_rows = stack->block_panels * WS_PANEL_ROWS;
     const int64_t first_row =
         index * (stack->place.in_panels ? ws_panels(stack->unit_rows) * WS_PANEL_ROWS : stack->unit_rows);
-    const size_t row_bytes = ws_row_bytes(stack->type, stack->columns);
+    const size_t row_bytes =
+        stack->place.in_panels ? stack->panel_bytes / WS_PANEL_ROWS : ws_row_bytes(stack->type, stack->columns);
     int64_t height = stack->unit_rows;
     if (stack->is_table && stack->rows - first_row < height) height = stack->rows - first_row;
     self->held[self->held_count++] = one;

@@ -139,7 +139,7 @@ static inline bool ws_tensor_bytes(const ws_tensor *tensor, size_t *bytes) {
     bool can_be_packed = tensor->rank >= 2 && (tensor->type == WS_F32 || tensor->type > WS_STRING);
     if (tensor->packed ? !can_be_packed : type->block_values != 1) return false;
     /* Sizes of zero are left out of `bound`, so that no product of a tensor's sizes can overflow in a kernel. */
-    int64_t bound = type->block_bytes;
+    int64_t bound = ws_packed_block_bytes(tensor->type);
     bool empty = false;
     for (int axis = 0; axis < tensor->rank; axis++) {
         int64_t size = tensor->shape[axis];

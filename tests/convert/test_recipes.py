@@ -84,11 +84,11 @@ def test_only_the_rows_asked_for_are_read(tmp_path, monkeypatch):
 
 def test_other_types_are_refused_by_name(tmp_path):
     def edit(_, tensors):
-        tensors["blk.0.ffn_up.weight"] = np.zeros((160, 3 * 18), np.uint8), gguf.GGMLQuantizationType.IQ4_NL
+        tensors["blk.0.ffn_up.weight"] = np.zeros((160, 50), np.uint8), gguf.GGMLQuantizationType.IQ1_S
 
     model = tiny_model()
     path = model.write_gguf(tmp_path / "m.gguf", edit=edit)
-    with pytest.raises(WoodstarError, match=r"m\.gguf has tensors of type IQ4_NL, such as 'blk\.0\.ffn_up\.weight'"):
+    with pytest.raises(WoodstarError, match=r"m\.gguf has tensors of type IQ1_S, such as 'blk\.0\.ffn_up\.weight'"):
         open_checkpoint(path, "auto")
     assert read_gguf(path).metadata["tokenizer.ggml.tokens"][65] == "A"
 

@@ -16,7 +16,7 @@ from tests.families.cases import (
     kept_of_long,
     long_model,
 )
-from tests.tiny_models import FAMILIES, K_SIZES, tiny_model
+from tests.tiny_models import FAMILIES, sizes_for, tiny_model
 from woodstar import LLM
 from woodstar.compiler import PASS_NAMES
 from woodstar.families.activations import ACTIVATIONS
@@ -109,7 +109,7 @@ def test_a_residual_beyond_the_range_of_f16(tmp_path):
 @pytest.mark.parametrize("type_name", sorted(BLOCK_TYPES.keys() - {"f32"}))
 def test_each_type_agrees_with_its_own_values_in_f32(tmp_path, type_name):
     """Every expert is chosen, so that rounding the activations to 8 bits cannot change which ones are."""
-    sizes = K_SIZES if type_name.endswith("_k") else {}
+    sizes = sizes_for(type_name)
     model = tiny_model("qwen2_moe", **sizes, num_hidden_layers=1, num_experts=3)
     expected = logits_of(model.rounded(type_name).write_folder(tmp_path / "f32"))
     logits = logits_of(model.write_gguf(tmp_path / "m.gguf", type_name))

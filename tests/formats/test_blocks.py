@@ -14,7 +14,7 @@ def test_any_bytes_dequantize_as_in_the_gguf_package(name):
     block_type = BLOCK_TYPES[name]
     assert (block_type.block_values, block_type.block_bytes) == gguf.GGML_QUANT_SIZES[ggml_type(name)]
     rows = np.random.default_rng(0).integers(0, 256, (301, 7 * block_type.block_bytes), np.uint8)
-    with np.errstate(invalid="ignore"):
+    with np.errstate(invalid="ignore", over="ignore"):
         expected = gguf.dequantize(rows, ggml_type(name))
     values = dequantize(block_type, rows)
     assert (values.dtype, values.shape) == (np.float32, expected.shape)

@@ -5,7 +5,7 @@ import gguf
 import numpy as np
 import pytest
 
-from tests.tiny_models import K_SIZES, tiny_model
+from tests.tiny_models import sizes_for, tiny_model
 from woodstar.errors import WoodstarError
 from woodstar.formats.blocks import BLOCK_TYPES
 from woodstar.formats.gguf import read_gguf, split_parts
@@ -36,7 +36,7 @@ def contents(checkpoint):
 
 @pytest.mark.parametrize("type_name", BLOCK_TYPES)
 def test_tensors_are_those_that_the_gguf_package_reads(tmp_path, type_name):
-    sizes = K_SIZES if type_name.endswith("_k") else {}
+    sizes = sizes_for(type_name)
     model = tiny_model("mixtral", num_hidden_layers=1, num_local_experts=2, **sizes | {"intermediate_size": 256})
     path = model.write_gguf(tmp_path / "m.gguf", type_name)
     expected = {

@@ -15,6 +15,17 @@ SCALE_OFFSETS = {
     "q4_k": [0, 2],
     "q5_k": [0, 2],
     "q6_k": [208],
+    "q2_k": [80, 82],
+    "q3_k": [108],
+    "iq4_nl": [0],
+    "iq4_xs": [0],
+    "tq2_0": [64],
+    "mxfp4": [],
+    "iq3_s": [0],
+    "iq3_xxs": [0],
+    "iq2_s": [0],
+    "iq2_xs": [0],
+    "iq2_xxs": [0],
 }
 FLOAT_TYPES = ["f32", "f16", "bf16"]
 TYPES = [*FLOAT_TYPES, *SCALE_OFFSETS]
@@ -40,6 +51,8 @@ def random_matrix(rng, type, *shape, fill=None):
     for offset in SCALE_OFFSETS[type]:
         scales = rng.standard_normal((*blocks.shape[:-1], 1)) * rng.choice([1e-2, 1e-5], (*shape[:-1], 1, 1))
         blocks[..., offset : offset + 2] = scales.astype(np.float16).view(np.uint8)
+    if type == "mxfp4":
+        blocks[..., 0] = rng.integers(110, 135, blocks.shape[:-1])  # an exponent
     return Packed(type, blocks.reshape(*shape[:-1], -1), shape[-1])
 
 

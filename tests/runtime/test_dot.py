@@ -160,4 +160,9 @@ def test_rows_gathered_from_panels_are_the_files_values(runner, type):
     rng = np.random.default_rng(10)
     table, ids = random_matrix(rng, type, 67, 512), rng.permutation(67).astype(np.int32)
     np.testing.assert_array_equal(runner.call("gather", [table, ids], [(67, 512)]), values_of(table)[ids])
-    assert _native.packed_size(type, 64, 512) == table.data[:64].nbytes
+
+
+@pytest.mark.parametrize("type", TYPES)
+def test_only_the_types_with_a_grid_are_widened(type):
+    growth = _native.packed_size(type, 64, 512) / random_matrix(np.random.default_rng(0), type, 64, 512).data.nbytes
+    assert 1 <= growth <= {"iq2": 1.61, "iq3": 1.41}.get(type[:3], 1.05)

@@ -7,7 +7,7 @@
 #include "kernels/simd/lanes.h"
 
 enum { DOT_CODE_BITS = 6, DOT_SIGNED = 0, DOT_SUMS = 8, DOT_TOKENS = 4, FLOAT_SUMS = 12, FLOAT_TOKENS = 6 };
-enum { REGISTERS = 16 };
+enum { REGISTERS = 16, SHUFFLES_BYTES = 1 };
 #define DOT_IN_HALVES 1
 
 INLINE vf vf_fma(vf a, vf b, vf c) { return _mm256_fmadd_ps(a, b, c); }
@@ -23,6 +23,8 @@ INLINE vi vi_from_i8(const int8_t *from) { return (vi)_mm256_cvtepi8_epi32(_mm_l
 INLINE vu vu_from_u16(const void *from) { return (vu)_mm256_cvtepu16_epi32(_mm_loadu_si128(from)); }
 INLINE vf vf_from_f16(const void *from) { return _mm256_cvtph_ps(_mm_loadu_si128(from)); }
 INLINE void vf_to_f16(uint16_t *to, vf v) { _mm_storeu_si128((void *)to, _mm256_cvtps_ph(v, 0)); }
+
+INLINE vu vu_look_up(vu table, vu codes) { return (vu)_mm256_shuffle_epi8((__m256i)table, (__m256i)codes); }
 
 INLINE void store_codes(int8_t *to, const vi *v) {
     __m256i bytes = _mm256_packs_epi16(_mm256_packs_epi32((__m256i)v[0], (__m256i)v[1]),

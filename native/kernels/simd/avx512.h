@@ -9,7 +9,7 @@
 #include "kernels/simd/lanes.h"
 
 enum { DOT_CODE_BITS = 8, DOT_SIGNED = 0, DOT_SUMS = 12, DOT_TOKENS = 6, FLOAT_SUMS = 16, FLOAT_TOKENS = 8 };
-enum { REGISTERS = 32 };
+enum { REGISTERS = 32, SHUFFLES_BYTES = 1 };
 #define DOT_IN_HALVES 0
 
 INLINE vf vf_fma(vf a, vf b, vf c) { return _mm512_fmadd_ps(a, b, c); }
@@ -28,6 +28,8 @@ INLINE vi vi_from_i8(const int8_t *from) { return (vi)_mm512_cvtepi8_epi32(_mm_l
 INLINE vu vu_from_u16(const void *from) { return (vu)_mm512_cvtepu16_epi32(_mm256_loadu_si256(from)); }
 INLINE vf vf_from_f16(const void *from) { return _mm512_cvtph_ps(_mm256_loadu_si256(from)); }
 INLINE void vf_to_f16(uint16_t *to, vf v) { _mm256_storeu_si256((void *)to, _mm512_cvtps_ph(v, 0)); }
+
+INLINE vu vu_look_up(vu table, vu codes) { return (vu)_mm512_shuffle_epi8((__m512i)table, (__m512i)codes); }
 
 INLINE void store_codes(int8_t *to, const vi *v) {
     _mm_storeu_si128((void *)to, _mm512_cvtepi32_epi8((__m512i)v[0]));

@@ -6,6 +6,8 @@
  *   vi_swap(v, distance)              lane i gets lane i ^ distance
  *   vf_from_f16, vf_to_f16            load and store halves, rounding to nearest even
  *   vi_from_i8, vu_from_u16           load and widen
+ *   vu_look_up(table, codes)          for each byte below 16, that byte of a table that repeats every 4 lanes;
+ *                                     SHUFFLES_BYTES says that this is one instruction
  *   store_codes(to, vectors)          narrow 32 integers in [-127, 127] to bytes
  *
  * and the integer dot product, in which each lane multiplies 4 unsigned codes by the same 4 signed activations:

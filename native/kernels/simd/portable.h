@@ -5,7 +5,7 @@
 #include "kernels/simd/lanes.h"
 
 enum { DOT_CODE_BITS = 6, DOT_SIGNED = 0, DOT_SUMS = 8, DOT_TOKENS = 2, FLOAT_SUMS = 8, FLOAT_TOKENS = 4 };
-enum { REGISTERS = 16 };
+enum { REGISTERS = 16, SHUFFLES_BYTES = 0 };
 #define DOT_IN_HALVES 1
 
 INLINE vf vf_fma(vf a, vf b, vf c) { return a * b + c; }
@@ -35,6 +35,15 @@ INLINE void vf_to_f16(uint16_t *to, vf v) {
     vi half = vi_select(size < 113 << 23, subnormal, normal);
     half = vi_select(size >= 143 << 23, 0x7c00 | ((size > 0x7f800000) & 0x200), half) | ((vi)v >> 16 & 0x8000);
     for (int lane = 0; lane < LANES; lane++) to[lane] = (uint16_t)half[lane];
+}
+
+/* Not inlined: a kernel would have hundreds of copies. */
+static __attribute__((noinline, const, unused)) vu vu_look_up(vu table, vu codes) {
+    uint8_t entries[16], places[16];
+    memcpy(entries, &table, 16), memcpy(places, &codes, 16);
+    uint32_t found[LANES] = {0};
+    for (int i = 0; i < 16; i++) found[i / 4] |= (uint32_t)entries[places[i]] << i % 4 * 8;
+    return (vu){found[0], found[1], found[2], found[3]};
 }
 
 INLINE void store_codes(int8_t *to, const vi *vectors) {

@@ -1,6 +1,6 @@
 """What a model holds and what it would take to run, from its headers. No matrix is loaded."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from math import prod
 from typing import Any
@@ -16,6 +16,7 @@ from woodstar.formats.json_file import read_json_object
 from woodstar.formats.safetensors import read_weights
 from woodstar.llm.bundled import read_checkpoint
 from woodstar.llm.loading import refuse_changes
+from woodstar.runtime import _native
 from woodstar.store import resolve
 
 # The KV store's granules; see native/runtime/kv.h.
@@ -36,7 +37,7 @@ class Totals:
 
 @dataclass(frozen=True)
 class Needs:
-    """What running takes. `weights` are as `quant` leaves them, and `kv_bytes` is for one sequence of `context`."""
+    """What running takes. `weights` are as loaded after `quant`, and `kv_bytes` is for one sequence of `context`."""
 
     architecture: Architecture
     weights: Totals
@@ -90,9 +91,14 @@ def inspect_model(model: str, *, quant: str, context: int | None, kv_type: str) 
     return Inspection(source.name, kind, metadata, tensors, needs)
 
 
-def add_up(tensors: Iterable[Tensor]) -> Totals:
-    sizes = [(prod(tensor.shape), tensor.nbytes) for tensor in tensors]
+def add_up(tensors: Iterable[Tensor], bytes_of: Callable[[Tensor], int] = lambda tensor: tensor.nbytes) -> Totals:
+    sizes = [(prod(tensor.shape), bytes_of(tensor)) for tensor in tensors]
     return Totals(len(sizes), sum(count for count, _ in sizes), sum(size for _, size in sizes))
+
+
+def _bytes_in_panels(tensor: Tensor) -> int:
+    """Some types take more there than in a file."""
+    return tensor.rows * _native.packed_size(tensor.type.name, _native.PACK_ROWS, tensor.shape[-1]) // _native.PACK_ROWS
 
 
 def _needs(architecture: Architecture, tensors: Mapping[str, Tensor], context: int | None, kv_type: str) -> Needs:
@@ -109,7 +115,7 @@ def _needs(architecture: Architecture, tensors: Mapping[str, Tensor], context: i
     kept = (context if window is None else min(context, window + _PAGE_POSITIONS) for window in config.windows)
     return Needs(
         architecture,
-        add_up(tensors[name] for name in architecture.shapes),
+        add_up((tensors[name] for name in architecture.shapes), _bytes_in_panels),
         active,
         context,
         position_bytes * sum(_round_up(positions, _PAGE_POSITIONS) for positions in kept),

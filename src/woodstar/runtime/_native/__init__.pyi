@@ -28,6 +28,9 @@ def measure_limits(threads: int, bytes: int) -> tuple[float, float, float]:
 def map_resident_pages(file: NDArray[np.uint8]) -> None:
     """Enter into the page table those pages of a whole mapped file that are in memory. It releases the GIL."""
 
+def grid(type: str) -> bytes:
+    """The vectors of an IQ2 or IQ3 type, 2 bytes each, as `native/kernels/grids.h` describes them."""
+
 def packed_size(type: str, rows: int, columns: int) -> int: ...
 def pack(type: str, rows: NDArray[np.uint8], columns: int, out: NDArray[np.uint8]) -> None:
     """Rearrange a file's rows, [rows, row bytes], into `out`, which has `packed_size` bytes.
