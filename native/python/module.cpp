@@ -36,6 +36,7 @@ NB_MODULE(_native, module) {
     // Daemon threads may still hold objects when the interpreter exits; that is no leak of ours.
     nb::set_leak_warnings(false);
     bind_program(module);
+    bind_encoding(module);
     bind_pool(module);
     bind_sequence(module);
     bind_context(module);

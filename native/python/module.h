@@ -27,6 +27,7 @@ class Unlocked {
 };
 
 void bind_program(nb::module_ &module);
+void bind_encoding(nb::module_ &module);
 void bind_pool(nb::module_ &module);
 void bind_sequence(nb::module_ &module);
 void bind_context(nb::module_ &module);

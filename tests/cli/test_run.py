@@ -9,7 +9,6 @@ import pytest
 from tests.tiny_models import tiny_model
 from woodstar import LLM
 from woodstar.cli import options, prompts
-from woodstar.formats.quants import QUANTS
 from woodstar.llm.options import KV_TYPES, SPECULATORS, GenerationOptions
 
 
@@ -166,7 +165,6 @@ def test_the_flags_choices_and_defaults_are_the_librarys():
     flags = {field.name: field for field in fields(options.ModelOptions)}
     keywords = {name: keyword.default for name, keyword in signature(LLM).parameters.items() if name != "model"}
     assert {name: field.default for name, field in flags.items()} == keywords
-    assert get_args(get_args(options.Quant)[0]) == QUANTS
     assert get_args(get_args(options.KvType)[0]) == KV_TYPES
     assert get_args(get_args(get_args(flags["speculate"].type)[0])[0]) == SPECULATORS
     assert {field.name for field in fields(options.SamplingOptions)} <= GenerationOptions.__annotations__.keys()

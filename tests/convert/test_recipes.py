@@ -14,24 +14,12 @@ UP = "model.layers.0.mlp.up_proj.weight"
 
 
 @pytest.mark.parametrize(
-    ("quant", "matrices", "output"),
-    [
-        ("auto", "q8_0", "q8_0"),
-        ("original", "bf16", "bf16"),
-        ("f32", "f32", "f32"),
-        ("f16", "f16", "f16"),
-        ("q8_0", "q8_0", "q8_0"),
-        ("q4_0", "q4_0", "q8_0"),
-    ],
+    ("quant", "matrices"), [("auto", "q8_0"), ("original", "bf16"), ("f32", "f32"), ("f16", "f16"), ("q8_0", "q8_0")]
 )
-def test_a_folder_gets_the_bytes_that_the_gguf_package_would_give(tmp_path, quant, matrices, output):
+def test_a_folder_gets_the_bytes_that_the_gguf_package_would_give(tmp_path, quant, matrices):
     model = tiny_model("qwen2_moe", vocab_size=1500)  # more rows than are converted at a time
     model.weights = {name: np.round(weight * 64) / 64 for name, weight in model.weights.items()}  # exact as bf16
-    expected, for_output = (
-        contents(open_checkpoint(model.write_gguf(tmp_path / f"{name}.gguf", name), "auto"))
-        for name in (matrices, output)
-    )
-    expected["output.weight"] = for_output["output.weight"]
+    expected = contents(open_checkpoint(model.write_gguf(tmp_path / "m.gguf", matrices), "auto"))
     assert contents(open_checkpoint(model.write_folder(tmp_path / "folder", "bf16"), quant)) == expected
 
 
@@ -40,7 +28,7 @@ def test_a_tied_table_counts_as_the_output_layer(tmp_path):
     assert (tensors["token_embd.weight"].type.name, tensors["blk.0.ffn_up.weight"].type.name) == ("q8_0", "q4_0")
 
 
-@pytest.mark.parametrize("quant", ["auto", "original", "q4_0"])
+@pytest.mark.parametrize("quant", ["auto", "original", "q4_0", "q8_0"])
 def test_a_gguf_file_stays_as_it_is(tmp_path, quant):
     path = tiny_model("mixtral").write_gguf(tmp_path / "m.gguf", "q4_0")
     assert contents(open_checkpoint(path, quant)) == contents(read_gguf(path))
@@ -48,8 +36,8 @@ def test_a_gguf_file_stays_as_it_is(tmp_path, quant):
 
 def test_a_gguf_file_is_converted_on_request(tmp_path):
     model = tiny_model(**K_SIZES, num_hidden_layers=1)
-    converted = contents(open_checkpoint(model.write_gguf(tmp_path / "k.gguf", "q6_k"), "q8_0"))
-    assert converted == contents(read_gguf(model.rounded("q6_k").write_gguf(tmp_path / "q8.gguf", "q8_0")))
+    converted = contents(open_checkpoint(model.write_gguf(tmp_path / "k.gguf", "q6_k"), "f16"))
+    assert converted == contents(read_gguf(model.rounded("q6_k").write_gguf(tmp_path / "half.gguf", "f16")))
 
 
 def test_rows_that_are_no_multiple_of_the_block_keep_their_type(tmp_path):

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, cast
 from typer import Argument, BadParameter, Option
 
 from woodstar.errors import WoodstarError
+from woodstar.formats.quants import QUANTS
 
 if TYPE_CHECKING:
     from woodstar.llm import LLM
@@ -25,6 +26,21 @@ def require_text(argument: str | None) -> str | None:
     if argument is not None and any("\udc80" <= character <= "\udcff" for character in argument):
         raise BadParameter("it is not UTF-8 text. Check the terminal's encoding.")
     return argument
+
+
+def check_quant(recipe: str | None) -> str | None:
+    if recipe is not None and recipe.lower() not in QUANTS:
+        raise BadParameter(f"{recipe!r} is not one of {', '.join(QUANTS)}.")
+    return recipe and recipe.lower()
+
+
+def read_size(text: str | None, option: str) -> int | None:
+    from woodstar.store.sizes import parse_size
+
+    try:
+        return None if text is None else parse_size(text, "it")
+    except WoodstarError as error:
+        raise BadParameter(str(error), param_hint=f"'{option}'") from error
 
 
 Model = Annotated[
@@ -54,8 +70,12 @@ Threads = Annotated[
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 System = Annotated[str | None, Option(metavar="TEXT", callback=require_text, help="The system message.")]
 Quant = Annotated[
-    Literal["auto", "original", "f32", "f16", "q8_0", "q4_0"],
-    Option(case_sensitive=False, help="The weights' type. auto is q8_0 for Hugging Face weights, and keeps a GGUF's."),
+    str,
+    Option(
+        metavar="RECIPE",
+        callback=check_quant,
+        help="original, mixed, or a name such as q4_k_m. auto is q8_0 for Hugging Face weights, and keeps a GGUF's.",
+    ),
 ]
 Context = Annotated[
     int | None, Option(min=1, metavar="N", help="The most tokens in a sequence. By default, the model's limit.")
@@ -115,13 +135,9 @@ class ModelOptions:
     def load(self, model: str) -> "LLM":
         from woodstar.llm import LLM
         from woodstar.runtime.topology import parse_affinity
-        from woodstar.store.sizes import parse_size
 
         keywords = asdict(self)
-        try:
-            keywords["memory"] = None if self.memory is None else parse_size(self.memory, "it")
-        except WoodstarError as error:
-            raise BadParameter(str(error), param_hint="'--memory'") from error
+        keywords["memory"] = read_size(self.memory, "--memory")
         try:
             keywords["affinity"] = None if self.affinity is None else parse_affinity(self.affinity)
         except WoodstarError as error:

@@ -38,6 +38,25 @@ def pack(type: str, rows: NDArray[np.uint8], columns: int, out: NDArray[np.uint8
     A matrix may be packed in pieces that are multiples of PACK_ROWS. Stacked matrices are packed one after another.
     """
 
+FEEDBACK_SPAN: Final[int]
+
+def encode(
+    type: str,
+    source: NDArray[np.uint8],
+    source_type: str,
+    out: NDArray[np.uint8],
+    *,
+    importance: NDArray[np.float32] | None = None,
+    feedback: NDArray[np.float32] | None = None,
+    places: NDArray[np.uint8] | None = None,
+    carried: NDArray[np.float32] | None = None,
+    level: str | None = None,
+) -> tuple[float, float] | None:
+    """Round rows of floats to a type's blocks, as native/quantize/encode.h describes. It releases the GIL.
+
+    Gives the error and the energy, or None if something is not finite.
+    """
+
 class Program:
     """A checked plan with its weights bound: read-only, and shared by any number of contexts."""
 
