@@ -14,6 +14,8 @@ COMMANDS = (
     "predict",
     "serve",
     "inspect",
+    "quantize",
+    "eval",
     "compile",
     "bench",
     "tune",

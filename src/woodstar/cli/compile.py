@@ -1,7 +1,5 @@
 """`woodstar compile`"""
 
-import signal
-import sys
 from dataclasses import asdict, dataclass
 from typing import Annotated
 
@@ -20,6 +18,7 @@ from woodstar.cli.options import (
     read_variables,
     with_option_groups,
 )
+from woodstar.cli.signals import unwinding_when_ended
 from woodstar.progress import note
 
 app = Typer()
@@ -92,12 +91,8 @@ def _write_bundle(model: str, bundle: str, language: LanguageOptions, compiling:
     recipe = compiling.recipe()
     options = asdict(language)
     options["chat_template_kwargs"] = read_variables(language.chat_template_kwargs)
-    # The unfinished file may be as large as the model, and unwinding removes it.
-    before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    try:
+    with unwinding_when_ended():
         woodstar.compile(
             model, output=bundle, ops=recipe.ops, patterns=recipe.patterns, table_type=recipe.table_type, **options
         )
-    finally:
-        signal.signal(signal.SIGTERM, before)
     note(f"Wrote {bundle}, {show_size(local_path(bundle).stat().st_size)}.")

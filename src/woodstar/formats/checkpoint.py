@@ -1,7 +1,7 @@
 """A model's metadata and tensors under GGUF's names, wherever their bytes come from."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from math import prod
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -50,11 +50,18 @@ class Tensor:
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """`path` is the file or folder that messages name."""
+    """`path` is the file or folder that messages name. `value_kinds` has GGUF's kind for each number that was read."""
 
     path: Path
     metadata: Mapping[str, Any]
     tensors: Mapping[str, Tensor]
+    value_kinds: Mapping[str, int] = field(default_factory=dict)
+
+    @property
+    def has_tokenizer(self) -> bool:
+        if self.path.is_dir():
+            return any((self.path / name).exists() for name in ("tokenizer.json", "tokenizer.model"))
+        return "tokenizer.ggml.tokens" in self.metadata
 
 
 def require_known_types(path: Path, tensors: Mapping[str, Tensor]) -> None:

@@ -23,7 +23,7 @@ MAX_NESTING = 4
 MAX_RANK = 4
 
 # GGML's numbers for its types.
-_TYPES = {
+TYPES = {
     0: BLOCK_TYPES["f32"],
     1: BLOCK_TYPES["f16"],
     2: BLOCK_TYPES["q4_0"],
@@ -61,8 +61,8 @@ _TYPES = {
 }
 
 # The types of metadata values. Both struct and NumPy read these letters.
-_STRING, _ARRAY = 8, 9
-_SCALARS = {0: "B", 1: "b", 2: "H", 3: "h", 4: "I", 5: "i", 6: "f", 7: "?", 10: "Q", 11: "q", 12: "d"}
+STRING, ARRAY = 8, 9
+SCALARS = {0: "B", 1: "b", 2: "H", 3: "h", 4: "I", 5: "i", 6: "f", 7: "?", 10: "Q", 11: "q", 12: "d"}
 
 _SPLIT_NAME = re.compile(r"(.*)-([0-9]{5})-of-([0-9]{5})(\.gguf)", re.DOTALL | re.IGNORECASE)
 
@@ -111,7 +111,7 @@ def read_gguf(path: Path) -> Checkpoint:
     tensors = {name: tensor for part in parts for name, tensor in part.tensors.items()}
     if not len(tensors) == sum(len(part.tensors) for part in parts) == total:
         raise damaged(path, f"its parts do not hold each of its {total} tensors once")
-    return Checkpoint(paths[0], parts[0].metadata, tensors)
+    return Checkpoint(paths[0], parts[0].metadata, tensors, parts[0].value_kinds)
 
 
 def _read_part(path: Path) -> Checkpoint:
@@ -127,11 +127,13 @@ def _read_part(path: Path) -> Checkpoint:
     header.limit(key_count, MAX_KEYS, "metadata keys")
 
     metadata: dict[str, Any] = {}
+    kinds = {}
     for _ in range(key_count):
         key = header.string()
         if key in metadata:
             raise damaged(path, f"the key {key!r:.80} appears twice")
-        metadata[key] = header.value(key)
+        (kinds[key],) = header.unpack("I")
+        metadata[key] = header.value(key, kinds[key])
     entries = [header.tensor_entry() for _ in range(tensor_count)]
 
     alignment = metadata.get("general.alignment", 32)
@@ -149,7 +151,7 @@ def _read_part(path: Path) -> Checkpoint:
         tensors[name] = file.tensor(data_start + offset, shape, block_type)
         extents.append((data_start + offset, tensors[name].nbytes, name))
     require_tensors_fit(file, extents)
-    return Checkpoint(path, metadata, tensors)
+    return Checkpoint(path, metadata, tensors, kinds)
 
 
 class _Header:
@@ -175,11 +177,10 @@ class _Header:
     def string(self) -> str:
         return self._strings(1)[0]
 
-    def value(self, key: str) -> Any:
-        (kind,) = self.unpack("I")
-        if kind == _ARRAY:
+    def value(self, key: str, kind: int) -> Any:
+        if kind == ARRAY:
             return self._array(key, depth=1)
-        return self.string() if kind == _STRING else self.unpack(self._scalar_layout(kind, key))[0]
+        return self.string() if kind == STRING else self.unpack(self._scalar_layout(kind, key))[0]
 
     def tensor_entry(self) -> tuple[str, tuple[int, ...], BlockType, int]:
         name = self.string()
@@ -187,7 +188,7 @@ class _Header:
         self.limit(rank, MAX_RANK, f"axes for the tensor {name!r:.80}")
         *sizes, type_number, offset = self.unpack(f"{rank}QIQ")
         shape = tuple(reversed(sizes)) or (1,)  # the file lists the fastest axis first
-        block_type = _TYPES.get(type_number) or BlockType(f"number {type_number}", 1, 0)
+        block_type = TYPES.get(type_number) or BlockType(f"number {type_number}", 1, 0)
         if shape[-1] % block_type.block_values:
             raise damaged(
                 self._file.path,
@@ -199,18 +200,18 @@ class _Header:
     def _array(self, key: str, depth: int) -> Any:
         self.limit(depth, MAX_NESTING, f"levels of arrays in {key!r:.80}")
         kind, count = self.unpack("IQ")
-        if kind in (_STRING, _ARRAY):
+        if kind in (STRING, ARRAY):
             self._list_items += count
             self.limit(self._list_items, MAX_LIST_ITEMS, "strings and arrays in its metadata")
-            return self._strings(count) if kind == _STRING else [self._array(key, depth + 1) for _ in range(count)]
+            return self._strings(count) if kind == STRING else [self._array(key, depth + 1) for _ in range(count)]
         dtype = np.dtype(self._scalar_layout(kind, key))
         start = self._advance(count * dtype.itemsize)
         return np.frombuffer(self._data, dtype, count, start).copy()
 
     def _scalar_layout(self, kind: int, key: str) -> str:
-        if kind not in _SCALARS:
+        if kind not in SCALARS:
             raise damaged(self._file.path, f"the key {key!r:.80} has the unknown value type {kind}")
-        return _SCALARS[kind]
+        return SCALARS[kind]
 
     def _strings(self, count: int) -> list[str]:
         """Each is a 64-bit length and UTF-8. This loop is most of a header's cost, so it calls no method of ours."""

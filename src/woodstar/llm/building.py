@@ -38,19 +38,13 @@ def build_manifest(
         outputs=architecture.outputs,
         choices=architecture.outputs if tokenizer else _count_choices(checkpoint, architecture.outputs),
         end_tokens=end_tokens,
-        has_tokenizer=tokenizer is not None or _has_tokenizer(checkpoint),
+        has_tokenizer=tokenizer is not None or checkpoint.has_tokenizer,
         template=_choose_template(checkpoint.path, tokenizer),
         sampling=sampling,
         step_cost=_step_cost(architecture, layout),
         layout=layout,
         plan=plan,
     )
-
-
-def _has_tokenizer(checkpoint: Checkpoint) -> bool:
-    if checkpoint.path.is_dir():
-        return any((checkpoint.path / name).exists() for name in ("tokenizer.json", "tokenizer.model"))
-    return "tokenizer.ggml.tokens" in checkpoint.metadata
 
 
 def _choose_template(model: Path, tokenizer: Path | None) -> dict[str, Any]:

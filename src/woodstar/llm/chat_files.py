@@ -12,9 +12,9 @@ MAX_TEMPLATE_BYTES = 1_000_000
 
 Found = tuple[dict[str, str], dict[str, str]]
 
-_GGUF_KEYS = {"default": "tokenizer.chat_template", "tool_use": "tokenizer.chat_template.tool_use"}
+GGUF_KEYS = {"default": "tokenizer.chat_template", "tool_use": "tokenizer.chat_template.tool_use"}
 _FILES = {"default": "chat_template.jinja", "tool_use": "additional_chat_templates/tool_use.jinja"}
-_GGUF_TOKENS = {"bos": "bos_token", "eos": "eos_token", "unknown": "unk_token", "padding": "pad_token"}
+GGUF_TOKENS = {"bos": "bos_token", "eos": "eos_token", "unknown": "unk_token", "padding": "pad_token"}
 
 
 def read_file(path: Path) -> Found:
@@ -23,8 +23,8 @@ def read_file(path: Path) -> Found:
         ids = special_ids(metadata)
     except WoodstarError as error:
         raise damaged(path, str(error)) from None
-    tokens = {name: metadata["tokenizer.ggml.tokens"][ids[key]] for key, name in _GGUF_TOKENS.items() if key in ids}
-    return _checked({name: metadata.get(key) for name, key in _GGUF_KEYS.items()}, path), tokens
+    tokens = {name: metadata["tokenizer.ggml.tokens"][ids[key]] for key, name in GGUF_TOKENS.items() if key in ids}
+    return _checked({name: metadata.get(key) for name, key in GGUF_KEYS.items()}, path), tokens
 
 
 def read_folder(folder: Path) -> Found:

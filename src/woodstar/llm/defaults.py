@@ -11,7 +11,7 @@ from woodstar.llm.options import Sampling, flag, whole_number
 
 _TRANSFORMERS_TOP_K = 50  # what it samples with unless told otherwise
 _CONFIG_KEYS = ("temperature", "top_k", "top_p", "min_p", "repetition_penalty")
-_GGUF_KEYS = {
+GGUF_KEYS = {
     "temperature": "temp",
     "top_k": "top_k",
     "top_p": "top_p",
@@ -26,7 +26,7 @@ def read_defaults(checkpoint: Checkpoint) -> tuple[Sampling, list[int]]:
     path = checkpoint.path
     if not path.is_dir():
         named = [checkpoint.metadata.get(f"tokenizer.ggml.{kind}_token_id") for kind in ("eos", "eot", "eom")]
-        stated = {name: checkpoint.metadata.get(f"general.sampling.{key}") for name, key in _GGUF_KEYS.items()}
+        stated = {name: checkpoint.metadata.get(f"general.sampling.{key}") for name, key in GGUF_KEYS.items()}
         if _is(stated["repetition_window"], 0):  # llama.cpp's way to turn the penalty off
             stated["repetition_penalty"] = None
         return _sampling(path, stated), _end_tokens(path, named)

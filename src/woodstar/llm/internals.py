@@ -13,6 +13,7 @@ from woodstar.llm.requests import Logits
 from woodstar.llm.scheduler import Scheduler
 from woodstar.progress import Bar
 from woodstar.runtime import _native
+from woodstar.store import Source
 
 
 def load(
@@ -60,6 +61,14 @@ def batched_logits(llm: LLM, sequences: Iterable[Sequence[int]], chunk: int | No
 
 def name(llm: LLM) -> str:
     return llm._prompts.name
+
+
+def source(llm: LLM) -> Source:
+    return llm._source
+
+
+def outputs(llm: LLM) -> int:
+    return llm._manifest.outputs
 
 
 def threads(llm: LLM) -> int:

@@ -68,15 +68,17 @@ class Stepper:
             ]
         )
 
-    def step(self, work: Sequence[tuple[SequenceState, Sequence[int], int]]) -> Array:
-        """Append tokens to each sequence, and give the logits of its last so many tokens."""
+    @staticmethod
+    def arguments(work: Sequence[tuple[SequenceState, Sequence[int], int]]) -> list[Any]:
         offsets = list(accumulate((len(ids) for _, ids, _ in work), initial=0))
         tokens = [token for _, ids, _ in work for token in ids]
         positions = [state.length + index for state, ids, _ in work for index in range(len(ids))]
         rows = [row for (_, _, wanted), end in zip(work, offsets[1:], strict=True) for row in range(end - wanted, end)]
-        caches = zip(*(state.histories for state, _, _ in work), strict=True)
-        arguments = [tokens, positions, rows, offsets, *caches]
-        logits, *extended = evaluate(self._entry, arguments, self._read_weight, self._dtype)
+        return [tokens, positions, rows, offsets, *zip(*(state.histories for state, _, _ in work), strict=True)]
+
+    def step(self, work: Sequence[tuple[SequenceState, Sequence[int], int]]) -> Array:
+        """Append tokens to each sequence, and give the logits of its last so many tokens."""
+        logits, *extended = evaluate(self._entry, self.arguments(work), self._read_weight, self._dtype)
         for index, (state, ids, _) in enumerate(work):
             state.length += len(ids)
             state.histories = [cache[index] for cache in extended]
