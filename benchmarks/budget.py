@@ -20,7 +20,7 @@ import numpy as np
 
 import woodstar
 from benchmarks import common
-from benchmarks.large_moe import write_large_moe
+from benchmarks.random_models import LARGE_MOE, Type, stored_bytes, write_random_model
 from tests.llm.pools import with_pool
 from woodstar.cli.config import PREFIX
 from woodstar.llm import internals
@@ -92,8 +92,8 @@ def peak(options: argparse.Namespace, path: Path) -> None:
 
 
 def large(options: argparse.Namespace, _: Path) -> None:
-    path = options.peers / "models/large-moe.gguf"
-    chosen_bytes = write_large_moe(path)
+    path = write_random_model(options.peers / "models/large-moe.gguf", LARGE_MOE, Type.Q4_0)
+    chosen_bytes = stored_bytes(LARGE_MOE.layers * LARGE_MOE.used * 3 * LARGE_MOE.width * LARGE_MOE.hidden, Type.Q4_0)
     os.sync()  # or the first run would share the machine with its writing
     print(f"\n{path.stat().st_size / 1e9:.2f} GB, of which a token chooses {chosen_bytes / 1e6:,.1f} MB of experts.")
     compare_peaks(options, path, "3GB", list(range(100, 164)), 8)
