@@ -15,6 +15,8 @@ from dataclasses import dataclass, replace
 import gguf
 import numpy as np
 
+from tests import tiny_variants
+
 END_OF_TEXT, IM_START, IM_END = 256, 257, 258
 CONTROL_TOKENS = ["<|endoftext|>", "<|im_start|>", "<|im_end|>"]
 MERGES = [("Ġ", "t"), ("h", "e"), ("Ġt", "he"), ("i", "n")]
@@ -71,6 +73,7 @@ _FAMILIES = {
     "qwen3": ("qwen3", {"head_dim": 32}),
     "qwen3_moe": ("qwen3moe", {**_QWEN_EXPERTS, "head_dim": 32, "norm_topk_prob": True}),
     "olmoe": ("olmoe", {**_OLMOE_FIXED, "num_experts": 8, "num_experts_per_tok": 2}),
+    **tiny_variants.FAMILIES,
 }
 FAMILIES = tuple(_FAMILIES)
 
@@ -79,16 +82,18 @@ def tiny_model(family="llama", *, seed=0, **config):
     """Weights are scaled so that every activation is of order 1, where a wrong graph shows."""
     config = {"model_type": family, **_COMMON, **_FAMILIES[family][1], **config}
     weights = {}
-    for name, shape in _shapes(config).items():
+    for name, shape in tiny_variants.shapes(config, _shapes(config)).items():
         values = _random(seed, name).standard_normal(shape)
-        if name.endswith("norm.weight"):
+        if special := tiny_variants.distribution(family, name, shape):
+            values = special[0] + special[1] * values
+        elif name.endswith("norm.weight"):
             values = 1 + 0.3 * values
         elif name.endswith(".bias"):
             values *= 0.5
         elif "embed_tokens" in name:
             values *= 0.4
         else:
-            values *= 1.3 / np.sqrt(shape[-1])
+            values *= 1.3 / np.sqrt(shape[-1] or 1)
         weights[name] = values.astype(np.float32)
     return TinyModel(config, weights)
 
@@ -101,7 +106,8 @@ class TinyModel:
     def write_folder(self, path, dtype="f32", *, shards=1, fused_experts=False):
         """`dtype` is f32, f16 or bf16. `fused_experts` gives experts the form that transformers 5 holds them in."""
         path.mkdir(parents=True, exist_ok=True)
-        weights = _fuse_experts(self.weights) if fused_experts else self.weights
+        is_apart = any(".experts.0." in name or "input_linear" in name for name in self.weights)
+        weights = _fuse_experts(self.weights) if fused_experts and is_apart else self.weights
         if shards == 1:
             write_safetensors(path / "model.safetensors", weights, dtype)
         else:
@@ -110,7 +116,8 @@ class TinyModel:
             for file in files:
                 write_safetensors(path / file, {k: v for k, v in weights.items() if weight_map[k] == file}, dtype)
             _write_json(path / "model.safetensors.index.json", {"metadata": {}, "weight_map": weight_map})
-        _write_json(path / "config.json", self.config)
+        stated = {"model_type": tiny_variants.model_type(self.config["model_type"])}
+        _write_json(path / "config.json", self.config | stated)
         _write_tokenizer(path)
         return path
 
@@ -123,7 +130,9 @@ class TinyModel:
         architecture = _FAMILIES[self.config["model_type"]][0]
         tensors = _gguf_tensors(self, architecture, matrix_type)
         writer = gguf.GGUFWriter(path, architecture, split_max_tensors=-(-len(tensors) // parts) if parts > 1 else 0)
-        _add_settings(writer, self.config)
+        _add_settings(writer, tiny_variants.usual_settings(self.config))
+        for key, value in tiny_variants.own_keys(self.config).items():
+            _add_key(writer, key if key.startswith("woodstar.") else f"{architecture}.{key}", value)
         _add_tokenizer(writer, self.config)
         if edit:
             edit(writer, tensors)
@@ -145,9 +154,14 @@ def write_safetensors(path, weights, dtype="f32"):
     """The safetensors package has no bf16 for NumPy, so this writes the format itself."""
     header, chunks, offset = {"__metadata__": {"format": "pt"}}, [], 0
     for name, values in weights.items():
-        chunks.append(gguf.quantize(values, _ggml_type(dtype)).tobytes())
+        is_bytes = values.dtype == np.uint8
+        chunks.append((values if is_bytes else gguf.quantize(values, _ggml_type(dtype))).tobytes())
         end = offset + len(chunks[-1])
-        header[name] = {"dtype": dtype.upper(), "shape": values.shape, "data_offsets": [offset, end]}
+        header[name] = {
+            "dtype": "U8" if is_bytes else dtype.upper(),
+            "shape": values.shape,
+            "data_offsets": [offset, end],
+        }
         offset = end
     text = json.dumps(header).encode()
     text += b" " * (-len(text) % 8)
@@ -209,7 +223,7 @@ def _head_size(config):
 
 
 def _expert_count(config):
-    return config.get("num_local_experts", config.get("num_experts", 0))
+    return config.get("num_local_experts", config.get("num_experts", config.get("n_routed_experts", 0)))
 
 
 def _shapes(config):
@@ -235,12 +249,12 @@ def _shapes(config):
         shapes[f"{layer}.input_layernorm.weight"] = shapes[f"{layer}.post_attention_layernorm.weight"] = (width,)
         for name, rows in ("q", query), ("k", key), ("v", key):
             linear(f"{layer}.self_attn.{name}_proj", rows, width, qkv_bias)
-            if name != "v" and family in ("qwen3", "qwen3_moe", "olmoe"):
+            if name != "v" and family.startswith(("qwen3", "olmoe", "gemma")):
                 shapes[f"{layer}.self_attn.{name}_norm.weight"] = (rows if family == "olmoe" else size,)
         linear(f"{layer}.self_attn.o_proj", width, query, config.get("attention_bias"))
 
         skipped = number in config.get("mlp_only_layers", []) or (number + 1) % config.get("decoder_sparse_step", 1)
-        if not experts or skipped:
+        if not experts or skipped or family in ("gpt_oss", "gemma4") or number < config.get("first_k_dense_replace", 0):
             mlp(f"{layer}.mlp", hidden)
         elif family == "granitemoe":
             linear(f"{layer}.block_sparse_moe.router.layer", experts, width)
@@ -254,7 +268,7 @@ def _shapes(config):
             linear(f"{layer}.mlp.gate", experts, width)
             for expert in range(experts):
                 mlp(f"{layer}.mlp.experts.{expert}", hidden if family == "olmoe" else config["moe_intermediate_size"])
-            if family == "qwen2_moe":
+            if family in ("qwen2_moe", "qwen3_5_moe"):
                 mlp(f"{layer}.mlp.shared_expert", config["shared_expert_intermediate_size"])
                 linear(f"{layer}.mlp.shared_expert_gate", 1, width)
     return shapes
@@ -266,7 +280,7 @@ def _stack_experts(arrays):
     lists, rest = {}, {}
     for name, array in arrays.items():
         words = name.split(".")
-        if "experts" in words or words[-2] in ("input_linear", "output_linear"):
+        if words[-4:-3] == ["experts"] or words[-2] in ("input_linear", "output_linear"):
             gate, up, down = triple = lists.setdefault(int(words[2]), ([], [], []))
             if words[-2] == "input_linear":
                 gate += list(array[:, : array.shape[1] // 2])
@@ -296,7 +310,8 @@ def _fuse_experts(weights):
 
 def _stored(name, values, matrix_type):
     """The array and the type that a GGUF file gets. Norms, biases and routers stay f32."""
-    if values.ndim == 1 or name.endswith((".gate.weight", ".router.layer.weight", ".shared_expert_gate.weight")):
+    routers = ".gate.weight", ".router.layer.weight", ".shared_expert_gate.weight", ".ffn_gate_inp.weight"
+    if values.ndim == 1 or name.endswith((*routers, ".bias", "conv1d.weight", ".conv.weight")):
         matrix_type = "f32"
     if matrix_type in _RANDOM_BLOCKS:
         rng = _random(zlib.crc32(values.tobytes()), name)
@@ -306,6 +321,10 @@ def _stored(name, values, matrix_type):
 
 def _gguf_tensors(model, architecture, matrix_type):
     config = model.config
+    if config["model_type"] in tiny_variants.FAMILIES:
+        stacks, rest = _stack_experts(model.weights)
+        arrays = tiny_variants.gguf_arrays(config, rest, stacks)
+        return {name: _stored(name, values, matrix_type) for name, values in arrays.items()}
     stored = {name: _stored(name, values, matrix_type) for name, values in model.weights.items()}
     stacks, rest = _stack_experts({name: array for name, (array, _) in stored.items()})
     # The llama table lacks the tensors that only other families have.
@@ -352,6 +371,12 @@ def _sliding_layers(config):
     return [family != "qwen2_moe" or (layer % 2 == 0 and layer < limit) for layer in layers]
 
 
+def _add_key(writer, key, value):
+    adders = {bool: writer.add_bool, int: writer.add_uint32, float: writer.add_float32, list: writer.add_array}
+    writer.kv_data[0].pop(key, None)
+    adders[type(value)](key, value)
+
+
 def _add_settings(writer, config):
     rope = _rope(config)
     adders = [
@@ -378,9 +403,9 @@ def _add_settings(writer, config):
     if _expert_count(config):
         writer.add_expert_count(_expert_count(config))
         writer.add_expert_used_count(config["num_experts_per_tok"])
-    if writer.arch in ("qwen2moe", "qwen3moe"):
+    if "moe_intermediate_size" in config and writer.arch not in ("llama", "granitemoe", "olmoe"):
         writer.add_expert_feed_forward_length(config["moe_intermediate_size"])
-    if writer.arch == "qwen2moe":
+    if writer.arch in ("qwen2moe", "qwen35moe"):
         writer.add_expert_shared_feed_forward_length(config["shared_expert_intermediate_size"])
     if config.get("norm_topk_prob") != _FAMILIES[config["model_type"]][1].get("norm_topk_prob"):
         writer.add_expert_weights_norm(config["norm_topk_prob"])

@@ -13,6 +13,7 @@ parser.add_argument("model")
 parser.add_argument("--threads", type=int, required=True)
 parser.add_argument("--no-repack", action="store_true")
 parser.add_argument("--no-flash", action="store_true")
+parser.add_argument("--f32-kv", action="store_true")
 parser.add_argument(
     "--time", nargs=4, type=int, action="append", default=[], metavar=("DEPTH", "STEPS", "TOKENS", "SEQUENCES")
 )
@@ -36,6 +37,8 @@ class Context:
         settings.n_ctx, settings.n_seq_max = max(256, positions) * sequences, sequences
         settings.n_threads = settings.n_threads_batch = options.threads
         settings.flash_attn_type = 0 if options.no_flash else 1
+        if options.f32_kv:
+            settings.type_k = settings.type_v = lib.GGML_TYPE_F32
         self.native = lib.llama_init_from_model(model, settings)
         self.batch = lib.llama_batch_init(settings.n_batch, 0, 1)
 

@@ -41,7 +41,7 @@ static ws_status run_step(ws_context *self, const int32_t *tokens, int64_t count
         ws_step(self->executor, self->step, &self->packing, &(ws_piece){self->sequence, tokens, count, rows}, 1,
                 &(ws_tensor){logits, WS_F32, false, 2, {rows, outputs}});
     WS_TRY(ws_context_leave(self, status));
-    memcpy(self->tokens + length, tokens, (size_t)count * sizeof *tokens);
+    memmove(self->tokens + length, tokens, (size_t)count * sizeof *tokens);
     for (int64_t row = 0; row < rows; row++) {
         if (self->model->plan->level->find_largest(logits + row * outputs, outputs) >= 0) continue;
         ws_sequence_rewind(self->sequence, length);
@@ -51,7 +51,7 @@ static ws_status run_step(ws_context *self, const int32_t *tokens, int64_t count
     return WS_OK;
 }
 
-static ws_status append(ws_context *self, const int32_t *tokens, size_t count, float *logits, bool every_row) {
+static ws_status run_steps(ws_context *self, const int32_t *tokens, size_t count, float *logits, bool every_row) {
     for (int64_t left = (int64_t)count; left;) {
         int64_t step = left < self->work.batch_tokens ? left : self->work.batch_tokens;
         int64_t rows = !logits ? 0 : every_row ? step : step == left;
@@ -60,6 +60,16 @@ static ws_status append(ws_context *self, const int32_t *tokens, size_t count, f
         if (logits) logits += rows * self->model->language->outputs;
     }
     return WS_OK;
+}
+
+/* A model that computes long sequences differently reads a sequence again when it becomes one. */
+static ws_status append(ws_context *self, const int32_t *tokens, size_t count, float *logits, bool every_row) {
+    const size_t before = ws_context_length(self);
+    if (!before || (int64_t)(before + count) > ws_sequence_reach(self->sequence)) {
+        ws_sequence_expect(self->sequence, (int64_t)(before + count));
+        WS_TRY(run_steps(self, self->tokens, before, NULL, false));
+    }
+    return run_steps(self, tokens, count, logits, every_row);
 }
 
 ws_status ws_eval(ws_context *self, const int32_t *tokens, size_t count, float *logits, size_t capacity) {
@@ -76,9 +86,12 @@ ws_status ws_eval_prompt(ws_context *self, const int32_t *tokens, size_t count, 
                          size_t *reused) {
     if (reused) *reused = 0;
     WS_TRY(check_request(self, 0, tokens, count, logits != NULL, capacity));
+    ws_sequence_expect(self->sequence, (int64_t)count);
     size_t shared = 0; /* the last token runs in any case, for its logits */
     while (shared < ws_context_length(self) && shared < count - 1 && self->tokens[shared] == tokens[shared]) shared++;
-    if (!ws_sequence_rewind(self->sequence, (int64_t)shared)) ws_context_reset(self), shared = 0;
+    ws_sequence_keep_snapshots(self->sequence, (int64_t)shared, (int64_t)count);
+    shared = (size_t)ws_sequence_resumable(self->sequence, (int64_t)shared);
+    ws_sequence_rewind(self->sequence, (int64_t)shared);
     if (reused) *reused = shared;
     return append(self, tokens + shared, count - shared, logits, false);
 }

@@ -18,13 +18,15 @@ typedef struct {
 
 typedef struct {
     const ws_sequence *sequence;
-    int64_t token, position, count; /* the first token's place in the step and in its sequence */
+    int64_t token, position, count; /* the first token's place among the queries and in its sequence */
     int64_t first_segment, segments;
     int64_t first_share, first_partial; /* when segments are shared out: where this tile's begin, for one head */
 } tile;
 
 typedef struct {
-    const float *q, *k, *v;
+    const float *q, *k, *v, *sinks;
+    const int32_t *places; /* of the queries among the step's tokens, unless each token has one */
+    int64_t query_count;
     float *out, scale;
     rotation rope;
     const ws_cache *cache;
@@ -211,7 +213,9 @@ static void write_rows(const worker *w) {
     const attention_job *job = w->job;
     for (int64_t row = 0, width = job->cache->shape.value_width; row < w->rows; row++) {
         float *sum = w->totals + row * job->partial_stride, *out = job->out + row_in_step(w, row) * width;
-        float inverse = 1 / tail_of(job, sum)->total;
+        partial_tail tail = *tail_of(job, sum);
+        if (job->sinks) tail.total += expf(job->sinks[w->head * job->group + row % job->group] - tail.largest);
+        float inverse = 1 / tail.total;
         for (int64_t i = 0; i < width; i++) out[i] = sum[i] * inverse;
     }
 }
@@ -244,21 +248,30 @@ static void tile_chunk(void *argument, int64_t chunk, int thread) {
     write_rows(&w);
 }
 
+static int64_t place_of(const attention_job *job, int64_t query) { return job->places ? job->places[query] : query; }
+
+/* How many queries, from this one on, belong to neighbouring tokens before the place `end`. */
+static int64_t tile_length(const attention_job *job, int64_t query, int64_t end) {
+    int64_t place = place_of(job, query), count = 1;
+    int64_t most = least(least(job->most_rows / job->group, job->query_count - query), end - place);
+    while (count < most && place_of(job, query + count) == place + count) count++;
+    return count;
+}
+
 /* Counts the tiles and their shares, and lists them if the job has memory for that. */
 static void cut_tiles(ws_call *call, attention_job *job) {
-    int64_t token = 0, tokens_per_tile = job->most_rows / job->group, positions_read = 0, scores = 0;
+    int64_t token = 0, query = 0, positions_read = 0, scores = 0;
     job->tile_count = job->share_count = job->partial_count = 0;
     for (const ws_piece *piece = call->pieces; piece < call->pieces + call->piece_count; token += piece++->count) {
         int64_t start = ws_sequence_length(piece->sequence);
         positions_read += start + piece->count - first_seen(job->cache, start);
-        for (int64_t done = 0; done < piece->count; done += tokens_per_tile) {
-            int64_t count = least(tokens_per_tile, piece->count - done), position = start + done;
-            int64_t from = first_seen(job->cache, position),
-                    segments = divide_up(position + count, SEGMENT) - from / SEGMENT;
+        for (int64_t count; query < job->query_count && place_of(job, query) < token + piece->count; query += count) {
+            count = tile_length(job, query, token + piece->count);
+            int64_t position = start + place_of(job, query) - token, from = first_seen(job->cache, position);
+            int64_t segments = divide_up(position + count, SEGMENT) - from / SEGMENT;
             if (job->tiles)
-                job->tiles[job->tile_count] =
-                    (tile){piece->sequence, token + done, position,         count,
-                           from / SEGMENT,  segments,     job->share_count, job->partial_count};
+                job->tiles[job->tile_count] = (tile){piece->sequence, query,    position,         count,
+                                                     from / SEGMENT,  segments, job->share_count, job->partial_count};
             for (int64_t i = 0; job->partials && i < segments; i++)
                 job->share_tiles[job->share_count + i] = (int32_t)job->tile_count;
             job->tile_count++, job->share_count += segments, job->partial_count += segments * count * job->group;
@@ -271,20 +284,39 @@ static void cut_tiles(ws_call *call, attention_job *job) {
                        (double)(cache->shape.key_width + cache->shape.value_width);
 }
 
+static ws_status check_places(ws_call *call, const ws_tensor *places, int64_t tokens) {
+    WS_EXPECT(call, ws_is(places, WS_I32, 1));
+    const int32_t *place = places->data;
+    for (int64_t i = 0; i < places->shape[0]; i++)
+        WS_EXPECT(call, place[i] > (i ? place[i - 1] : -1) && place[i] < tokens);
+    return WS_OK;
+}
+
 static ws_status read_call(ws_call *call, attention_job *job) {
-    WS_EXPECT(call, ws_call_takes(call, 5, 1, 3) && call->piece_count > 0);
+    static const ws_tensor absent;
+    WS_EXPECT(call, (ws_call_takes(call, 5, 1, 3) || ws_call_takes(call, 7, 1, 3)) && call->piece_count > 0);
     const ws_tensor *q = call->inputs, *k = q + 1, *v = q + 2;
+    const ws_tensor *sinks = call->input_count == 7 ? q + 5 : &absent,
+                    *places = call->input_count == 7 ? q + 6 : &absent;
     const ws_cache *cache = ws_sequence_cache(call->pieces->sequence, call->parameters[0].size);
-    int64_t tokens = 0, query_heads = q->shape[1];
-    for (int64_t i = 0; i < call->piece_count; i++) tokens += call->pieces[i].count;
-    WS_EXPECT(call, cache && ws_is_heads(q, tokens, query_heads, cache->shape.key_width));
+    int64_t tokens = ws_step_tokens(call), query_heads = q->shape[1];
+    if (places->data) {
+        WS_EXPECT(call, !k->data);
+        WS_TRY(check_places(call, places, tokens));
+        tokens = places->shape[0];
+    }
+    WS_EXPECT(call, cache && cache->shape.heads && ws_is_heads(q, tokens, query_heads, cache->shape.key_width));
     WS_EXPECT(call, query_heads > 0 && query_heads % cache->shape.heads == 0);
-    WS_EXPECT(call, ws_is_heads(k, tokens, cache->shape.heads, cache->shape.key_width));
-    WS_EXPECT(call, ws_is_heads(v, tokens, cache->shape.heads, cache->shape.value_width));
+    WS_EXPECT(call, !k->data || ws_is_heads(k, tokens, cache->shape.heads, cache->shape.key_width));
+    WS_EXPECT(call, !k->data || ws_is_heads(v, tokens, cache->shape.heads, cache->shape.value_width));
+    WS_EXPECT(call, !sinks->data || ws_is_vector(sinks, WS_F32, query_heads));
     WS_EXPECT(call, ws_is_heads(call->outputs, tokens, query_heads, cache->shape.value_width));
     *job = (attention_job){q->data,
                            k->data,
                            v->data,
+                           sinks->data,
+                           places->data,
+                           tokens,
                            call->outputs->data,
                            (float)call->parameters[1].real,
                            .cache = cache,
@@ -300,6 +332,7 @@ static ws_status read_call(ws_call *call, attention_job *job) {
 ws_status attention_kernel(ws_call *call) {
     attention_job job;
     WS_TRY(read_call(call, &job));
+    if (!job.query_count) return WS_OK;
     cut_tiles(call, &job);
     /* A few tiles cannot keep the threads equally busy, so then each segment is a chunk of its own. */
     int threads = call->team->threads;
@@ -315,7 +348,7 @@ ws_status attention_kernel(ws_call *call) {
     if (shares) job.share_tiles = in_scratch(call, share_tiles), job.partials = in_scratch(call, partials);
     cut_tiles(call, &job);
 
-    ws_parallel(call->team, job.heads * job.tile_count, store_chunk, &job);
+    if (job.k) ws_parallel(call->team, job.heads * job.tile_count, store_chunk, &job);
     if (shares) ws_parallel(call->team, job.heads * job.share_count, share_chunk, &job);
     ws_parallel(call->team, job.heads * job.tile_count, tile_chunk, &job);
     return WS_OK;

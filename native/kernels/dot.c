@@ -1,5 +1,5 @@
 /* Matrix products, with what is fused around them: a norm before, several matrices side by side, a choice of
- * experts, and a map after.
+ * experts, and a map after. Without a choice, the rows take a stack's matrices in turn, as the heads of a token do.
  *
  * The input's rows are normed and quantized once. They are then cut into batches that use one expert and fit the
  * second-level cache. A chunk of work is one batch times one panel of one output. With few rows it has several panels,
@@ -58,8 +58,9 @@ static ws_status read_output(ws_call *call, dot_job *job, int index, int *next_i
     WS_TRY(check_map(call, &output->after));
     WS_EXPECT(call, out->shape[0] == job->rows);
     output->panels = ws_panels(out->shape[1]);
-    int stacked = job->chosen->data != NULL;
+    int stacked = job->chosen->data || call->inputs[4].rank == 3; /* the first matrix */
     if (stacked && !index) job->experts = output->matrices->shape[0];
+    WS_EXPECT(call, job->experts > 0);
     for (const ws_tensor *matrix = output->matrices; matrix < output->matrices + matrices; matrix++) {
         WS_EXPECT(call,
                   matrix->packed && matrix->rank == 2 + stacked && (!stacked || matrix->shape[0] == job->experts));
@@ -109,15 +110,18 @@ static void prepare_rows(const void *argument, int64_t first, int64_t end, int t
     }
 }
 
+static int64_t expert_of(const dot_job *job, int64_t row) {
+    return job->chosen->data ? ((const int32_t *)job->chosen->data)[row] : job->experts > 1 ? row % job->experts : 0;
+}
+
 /* A counting sort. `ends` gets where each expert's rows end. */
 static void sort_rows(dot_job *job, int32_t *ends) {
-    const int32_t *chosen = job->chosen->data;
     const float *floats = job->gain->data ? job->normed : job->x->data;
     memset(ends, 0, (size_t)(job->experts + 1) * sizeof *ends);
-    for (int64_t row = 0; chosen && row < job->rows; row++) ends[chosen[row] + 1]++;
+    for (int64_t row = 0; job->experts > 1 && row < job->rows; row++) ends[expert_of(job, row) + 1]++;
     for (int64_t expert = 1; expert < job->experts; expert++) ends[expert] += ends[expert - 1];
     for (int32_t row = 0, repeats = (int32_t)(job->rows / job->x->shape[0]); row < job->rows; row++) {
-        int32_t place = ends[chosen ? chosen[row] : 0]++;
+        int32_t place = ends[expert_of(job, row)]++;
         job->order[place] = row;
         if (job->has_floats) job->float_rows[place] = floats + row / repeats * job->width;
         if (job->has_codes) job->quantized_rows[place] = job->quantized + row / repeats * (job->width / 32);

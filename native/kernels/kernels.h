@@ -12,8 +12,12 @@
 #define attend_kernel AT_LEVEL(attend_kernel)
 #define attention_kernel AT_LEVEL(attention_kernel)
 #define bags_kernel AT_LEVEL(bags_kernel)
+#define convolve_kernel AT_LEVEL(convolve_kernel)
+#define delta_rule_kernel AT_LEVEL(delta_rule_kernel)
 #define dot_kernel AT_LEVEL(dot_kernel)
 #define gather_kernel AT_LEVEL(gather_kernel)
+#define grouped_top_k_kernel AT_LEVEL(grouped_top_k_kernel)
+#define is_long_kernel AT_LEVEL(is_long_kernel)
 #define map_kernel AT_LEVEL(map_kernel)
 #define product_kernel AT_LEVEL(product_kernel)
 #define rms_norm_kernel AT_LEVEL(rms_norm_kernel)
@@ -24,6 +28,7 @@
 #define weighted_sum_kernel AT_LEVEL(weighted_sum_kernel)
 ws_kernel apply_kernel, attend_kernel, bags_kernel, product_kernel, attention_kernel, dot_kernel, gather_kernel,
     map_kernel, rms_norm_kernel, rope_kernel, softmax_kernel, sum_kernel, top_k_kernel, weighted_sum_kernel;
+ws_kernel convolve_kernel, delta_rule_kernel, grouped_top_k_kernel, is_long_kernel;
 
 /* See ws_level. */
 #define find_largest_value AT_LEVEL(find_largest_value)

@@ -1,6 +1,6 @@
 #include "kernels/map.h"
 
-typedef enum { CONSTANT, ADD, SUB, MUL, DIV, MIN, MAX, SILU, SIGMOID, TANH, ERF, COS, SIN, OPCODES } opcode;
+typedef enum { CONSTANT, ADD, SUB, MUL, DIV, MIN, MAX, SILU, SIGMOID, TANH, ERF, COS, SIN, EXP, LOG1P, OPCODES } opcode;
 
 typedef struct {
     int32_t op, left, right; /* CONSTANT has its float's bits in `left` */
@@ -62,7 +62,8 @@ INLINE vf sigmoid_divisor(vf x) { return 1 + vf_exp(vf_select(x < -88.0f, vf_all
     break
 
 static void apply(opcode op, const float *x, const float *y, int count, float *out) {
-    static float (*const from_libm[OPCODES])(float) = {[TANH] = tanhf, [ERF] = erff, [COS] = cosf, [SIN] = sinf};
+    static float (*const from_libm[OPCODES])(float) = {[TANH] = tanhf, [ERF] = erff, [COS] = cosf,
+                                                       [SIN] = sinf,   [EXP] = expf, [LOG1P] = log1pf};
     switch (op) {
     case ADD: EACH_VECTOR(a + b);
     case SUB: EACH_VECTOR(a - b);

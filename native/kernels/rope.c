@@ -54,3 +54,11 @@ ws_status rope_kernel(ws_call *call) {
     for_rows(call, x->shape[0], x->shape[1] * x->shape[2], rope_rows, &job);
     return WS_OK;
 }
+
+ws_status is_long_kernel(ws_call *call) {
+    WS_EXPECT(call, ws_call_takes(call, 0, 1, 0) && ws_is_matrix(call->outputs, WS_F32, ws_step_tokens(call), 1));
+    float *out = call->outputs->data;
+    for (const ws_piece *piece = call->pieces; piece < call->pieces + call->piece_count; piece++)
+        for (int64_t i = 0; i < piece->count; i++) *out++ = ws_sequence_is_long(piece->sequence);
+    return WS_OK;
+}

@@ -120,19 +120,22 @@ ws_status sum_kernel(ws_call *call) {
 /* NaN outranks every number, so that it reaches the result instead of quietly losing. */
 static bool outranks(float a, float b) { return !(a <= b) && !isnan(b); }
 
+/* Offers one more value to a list of the best `k`, largest first, which has seen `seen` before. */
+static void offer(float value, int64_t index, int64_t seen, int64_t k, float *best, int32_t *indices) {
+    if (seen >= k && !outranks(value, best[k - 1])) return;
+    int64_t place = least(seen, k - 1);
+    for (; place && outranks(value, best[place - 1]); place--)
+        best[place] = best[place - 1], indices[place] = indices[place - 1];
+    best[place] = value, indices[place] = (int32_t)index;
+}
+
 static void top_k_rows(const void *job, int64_t first, int64_t end, int thread) {
     const ws_call *call = job;
     (void)thread;
     for (int64_t row = first, k = call->outputs->shape[1]; row < end; row++) {
         float *x = row_of(call->inputs, row), *best = row_of(call->outputs, row);
         int32_t *indices = (int32_t *)call->outputs[1].data + row * k;
-        for (int64_t i = 0; i < call->inputs->shape[1]; i++) {
-            if (i >= k && !outranks(x[i], best[k - 1])) continue;
-            int64_t place = least(i, k - 1);
-            for (; place && outranks(x[i], best[place - 1]); place--)
-                best[place] = best[place - 1], indices[place] = indices[place - 1];
-            best[place] = x[i], indices[place] = (int32_t)i;
-        }
+        for (int64_t i = 0; i < call->inputs->shape[1]; i++) offer(x[i], i, i, k, best, indices);
     }
 }
 
@@ -143,6 +146,50 @@ ws_status top_k_kernel(ws_call *call) {
     WS_EXPECT(call, ws_is_matrix(values, WS_F32, x->shape[0], k) && k > 0 && k <= x->shape[1]);
     WS_EXPECT(call, ws_is_matrix(&call->outputs[1], WS_I32, x->shape[0], k));
     return run_on_input_rows(call, top_k_rows, 32);
+}
+
+enum { MOST_GROUPS = 256 };
+
+/* Marks the `wanted` groups whose two best values have the largest sums. */
+static void choose_groups(const float *x, const float *bias, int64_t groups, int64_t size, int64_t wanted,
+                          bool *chosen) {
+    float best[MOST_GROUPS];
+    int32_t indices[MOST_GROUPS], places[2];
+    for (int64_t group = 0; group < groups; group++, x += size, bias += size) {
+        float two[2] = {0, 0};
+        for (int64_t i = 0; i < size; i++) offer(x[i] + bias[i], i, i, 2, two, places);
+        offer(two[0] + two[1], group, group, wanted, best, indices);
+        chosen[group] = false;
+    }
+    for (int64_t i = 0; i < wanted; i++) chosen[indices[i]] = true;
+}
+
+static void grouped_top_k_rows(const void *job, int64_t first, int64_t end, int thread) {
+    const ws_call *call = job;
+    const float *bias = call->inputs[1].data;
+    const int64_t k = call->outputs->shape[1], width = call->inputs->shape[1];
+    const int64_t groups = call->parameters[0].size, size = width / groups;
+    (void)thread;
+    for (int64_t row = first; row < end; row++) {
+        float *x = row_of(call->inputs, row), *best = row_of(call->outputs, row);
+        int32_t *indices = (int32_t *)call->outputs[1].data + row * k;
+        bool chosen[MOST_GROUPS];
+        choose_groups(x, bias, groups, size, call->parameters[1].size, chosen);
+        for (int64_t group = 0, seen = 0; group < groups; group++)
+            for (int64_t i = group * size; chosen[group] && i < (group + 1) * size; i++)
+                offer(x[i] + bias[i], i, seen++, k, best, indices);
+        for (int64_t i = 0; i < k; i++) best[i] = isnan(best[i]) ? NAN : x[indices[i]];
+    }
+}
+
+ws_status grouped_top_k_kernel(ws_call *call) {
+    const ws_tensor *x = call->inputs, *values = call->outputs;
+    WS_EXPECT(call, ws_call_takes(call, 2, 2, 2) && ws_is(x, WS_F32, 2) && ws_is_vector(x + 1, WS_F32, x->shape[1]));
+    int64_t k = values->shape[1], groups = call->parameters[0].size, wanted = call->parameters[1].size;
+    WS_EXPECT(call, wanted > 0 && wanted <= groups && groups <= MOST_GROUPS && x->shape[1] % groups == 0);
+    WS_EXPECT(call, ws_is_matrix(values, WS_F32, x->shape[0], k) && k > 0 && k <= x->shape[1] / groups * wanted);
+    WS_EXPECT(call, ws_is_matrix(&call->outputs[1], WS_I32, x->shape[0], k));
+    return run_on_input_rows(call, grouped_top_k_rows, 32);
 }
 
 static void weighted_sum_rows(const void *job, int64_t first, int64_t end, int thread) {

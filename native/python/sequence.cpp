@@ -65,6 +65,24 @@ bool rewind_sequence(Sequence &self, int64_t length) {
     return ws_sequence_rewind(state, length);
 }
 
+void expect(Sequence &self, int64_t length) {
+    ws_sequence *state = self.open();
+    self.pages->require_idle();
+    ws_sequence_expect(state, length);
+}
+
+void keep_snapshots(Sequence &self, int64_t shared, int64_t prompt_length) {
+    ws_sequence *state = self.open();
+    self.pages->require_idle();
+    ws_sequence_keep_snapshots(state, shared, prompt_length);
+}
+
+int64_t resumable(const Sequence &self, int64_t length) {
+    ws_sequence *state = self.open();
+    self.pages->require_idle();
+    return ws_sequence_resumable(state, length);
+}
+
 void save(const KvStore &self, nb::bytes path, uint64_t model, const Sequence &sequence,
           const std::vector<int32_t> &tokens) {
     self.pages->require_idle();
@@ -88,9 +106,15 @@ std::vector<int32_t> restore(const KvStore &self, nb::bytes path, uint64_t model
 } // namespace
 
 void bind_sequence(nb::module_ &module) {
+    module.attr("MOST_CHUNKS") = int(WS_MOST_CHUNKS);
+    module.attr("MOST_REWOUND") = int(WS_MOST_REWOUND);
     nb::class_<Sequence>(module, "Sequence")
         .def_prop_ro("length", [](const Sequence &self) { return ws_sequence_length(self.open()); })
+        .def_prop_ro("reach", [](const Sequence &self) { return ws_sequence_reach(self.open()); })
         .def("fork", fork_sequence)
+        .def("expect", expect, "length"_a)
+        .def("keep_snapshots", keep_snapshots, "shared"_a, "prompt_length"_a)
+        .def("resumable", resumable, "length"_a)
         .def("rewind", rewind_sequence, "length"_a)
         .def("close", &Sequence::close);
     nb::class_<KvStore>(module, "KvStore")
@@ -98,6 +122,8 @@ void bind_sequence(nb::module_ &module) {
         .def_prop_ro("bytes_in_use",
                      [](const KvStore &self) { return ws_kv_store_bytes_in_use(self.pages->store.get()); })
         .def_prop_ro("page_bytes", [](const KvStore &self) { return ws_kv_store_page_bytes(self.pages->store.get()); })
+        .def_prop_ro("chunk_bytes",
+                     [](const KvStore &self) { return ws_kv_store_chunk_bytes(self.pages->store.get()); })
         .def("new_sequence", new_sequence)
         .def("save", save, "path"_a, "model"_a, "sequence"_a, "tokens"_a)
         .def("restore", restore, "path"_a, "model"_a, "sequence"_a, "most"_a);

@@ -13,7 +13,7 @@ enum { LEEWAY = 4000000, MB = 1000000 };
 typedef struct {
     const ws_entry *entry;
     int64_t *sizes;
-    uint64_t *slots, scratch;
+    uint64_t *slots, scratch, thread_scratch;
 } survey;
 
 static uint64_t bytes_of(const survey *in, const ws_operand *operand) {
@@ -31,11 +31,22 @@ static uint64_t dot_scratch(const survey *in, const ws_planned_call *call) {
            64 * ((uint64_t)in->sizes[out->sizes[0]] & INT32_MAX);
 }
 
+/* For each query head of a token, attention keeps the query, a segment's scores and two partial results. */
+static uint64_t attention_thread_scratch(const survey *in, const ws_planned_call *call) {
+    const ws_operand *q = call->operands, *out = &call->operands[call->input_count];
+    if (!call->input_count || !call->output_count || q->rank != 3 || out->rank != 3) return 0;
+    const int64_t *sizes = in->sizes;
+    return 4 * ((uint64_t)sizes[q->sizes[1]] & UINT16_MAX) *
+           (((uint64_t)sizes[q->sizes[2]] + 2 * (uint64_t)sizes[out->sizes[2]] + 400) & UINT16_MAX);
+}
+
 static void survey_call(survey *in, const ws_planned_call *call) {
     for (const ws_operand *out = call->operands + call->input_count, *end = out + call->output_count; out < end; out++)
         if (out->space == WS_SLOT && bytes_of(in, out) > in->slots[out->index])
             in->slots[out->index] = bytes_of(in, out);
     if (!strcmp(call->kernel, "dot") && dot_scratch(in, call) > in->scratch) in->scratch = dot_scratch(in, call);
+    if (!strcmp(call->kernel, "attention") && attention_thread_scratch(in, call) > in->thread_scratch)
+        in->thread_scratch = attention_thread_scratch(in, call);
 }
 
 static void survey_stages(survey *in, const ws_stage *stages, int count) {
@@ -71,7 +82,7 @@ static ws_status measure_step(const ws_plan *plan, const ws_workload *work, ws_f
     if (!in.sizes || !in.slots) return free(in.sizes), free(in.slots), ws_fail(WS_NO_MEMORY, "Out of memory.");
     work_out_sizes(&in, work);
     survey_stages(&in, in.entry->stages, in.entry->stage_count);
-    *out = (ws_footprint){.scratch = in.scratch};
+    *out = (ws_footprint){.scratch = in.scratch + (uint64_t)work->threads * in.thread_scratch};
     for (int i = 0; i < plan->slot_count; i++) out->working += when_resident(in.slots[i]);
     free(in.sizes), free(in.slots);
     return WS_OK;
@@ -82,7 +93,7 @@ ws_status ws_measure_footprint(const ws_plan *plan, const ws_workload *work, ws_
     WS_TRY(measure_step(plan, work, out));
     WS_TRY(ws_kv_store_new(plan->caches, plan->cache_count, work->kv_type, &store));
     uint64_t pages = (uint64_t)(work->length + WS_PAGE_POSITIONS - 1) / WS_PAGE_POSITIONS + SPARE_PAGES;
-    out->kv = pages * ws_kv_store_page_bytes(store);
+    out->kv = pages * ws_kv_store_page_bytes(store) + WS_MOST_CHUNKS * ws_kv_store_chunk_bytes(store);
     /* A slab is resident up to the end of a huge page, and one group may keep a slab while another grows. */
     int groups = ws_kv_store_groups(store);
     out->working += HUGE_PAGE + (groups > 1 ? (uint64_t)groups * WS_SLAB_BYTES : 0);

@@ -81,6 +81,12 @@ static inline bool ws_call_takes(const ws_call *call, int inputs, int outputs, i
     return call->input_count == inputs && call->output_count == outputs && call->parameter_count == parameters;
 }
 
+static inline int64_t ws_step_tokens(const ws_call *call) {
+    int64_t tokens = 0;
+    for (int64_t i = 0; i < call->piece_count; i++) tokens += call->pieces[i].count;
+    return tokens;
+}
+
 static inline int64_t ws_count(const ws_tensor *tensor) {
     int64_t count = 1;
     for (int axis = 0; axis < tensor->rank; axis++) count *= tensor->shape[axis];

@@ -18,7 +18,7 @@ typedef struct slab {
 } slab;
 
 typedef struct {
-    int64_t window;
+    int64_t window, span; /* in positions: that a token needs, and of a page */
     size_t page_bytes;
     slab *slabs; /* oldest first, and filled in that order; at most one is empty, unless they were reserved */
 } group;
@@ -27,41 +27,59 @@ struct ws_kv_store {
     ws_cache *caches;
     group *groups;
     int cache_count, group_count;
+    int64_t short_limit;
     size_t bytes_in_use;
     bool keeps_slabs;
 };
 
-/* Pages `first` to `end` - 1 are held; those before have left the window. */
+/* A page that has been dropped is NULL. */
 typedef struct {
     page **pages;
-    int64_t first, end, capacity;
+    int64_t end, capacity;
 } page_table;
 
 struct ws_sequence {
     ws_kv_store *store;
-    int64_t length;
+    int64_t length, snapshots[WS_SNAPSHOTS];
+    bool is_long;
     page_table tables[]; /* one for each group */
 };
 
 static ws_status no_memory(void) { return ws_fail(WS_NO_MEMORY, "Out of memory for the KV cache."); }
 
-static int64_t pages_for(int64_t positions) { return (positions + WS_PAGE_POSITIONS - 1) / WS_PAGE_POSITIONS; }
+static bool is_recurrent(const group *of) { return of->span == WS_CHUNK_POSITIONS; }
 
-/* The first page that the token at `position` attends to. */
+static int64_t pages_for(const group *of, int64_t positions) { return (positions + of->span - 1) / of->span; }
+
+/* The first page that the token at `position` reads. */
 static int64_t first_page_seen(const group *of, int64_t position) {
-    return of->window && position >= of->window ? (position - of->window + 1) / WS_PAGE_POSITIONS : 0;
+    return of->window && position >= of->window ? (position - of->window + 1) / of->span : 0;
+}
+
+static group *group_with(ws_kv_store *store, int64_t window, int64_t span) {
+    group *found = store->groups, *end = found + store->group_count;
+    while (found < end && (found->window != window || found->span != span)) found++;
+    if (found == end) store->groups[store->group_count++] = (group){.window = window, .span = span};
+    return found;
 }
 
 static void add_cache(ws_kv_store *store, ws_cache_shape shape, ws_type type) {
-    int index = 0;
-    while (index < store->group_count && store->groups[index].window != shape.window) index++;
-    if (index == store->group_count) store->groups[store->group_count++].window = shape.window;
-    size_t tile_bytes = ws_panel_bytes(type, 32), tiles_per_32 = WS_PAGE_POSITIONS / 32;
-    size_t key_bytes = (size_t)(shape.key_width + 31) / 32 * tiles_per_32 * tile_bytes;
-    size_t head_bytes = key_bytes + (size_t)(shape.value_width + 31) / 32 * tiles_per_32 * tile_bytes;
-    store->caches[store->cache_count++] =
-        (ws_cache){shape, type, index, store->groups[index].page_bytes, tile_bytes, key_bytes, head_bytes};
-    store->groups[index].page_bytes += (size_t)shape.heads * head_bytes;
+    ws_cache *cache = &store->caches[store->cache_count++];
+    *cache = (ws_cache){.shape = shape, .type = type};
+    if (shape.short_limit) {
+        store->short_limit = shape.short_limit;
+        return;
+    }
+    /* A recurrent layer's token needs only what the one before it has left. */
+    group *home =
+        shape.heads ? group_with(store, shape.window, WS_PAGE_POSITIONS) : group_with(store, 2, WS_CHUNK_POSITIONS);
+    size_t tiles_per_32 = WS_PAGE_POSITIONS / 32;
+    cache->group = (int)(home - store->groups), cache->offset = home->page_bytes;
+    cache->tile_bytes = ws_panel_bytes(type, 32);
+    cache->key_bytes = (size_t)(shape.key_width + 31) / 32 * tiles_per_32 * cache->tile_bytes;
+    cache->head_bytes = cache->key_bytes + (size_t)(shape.value_width + 31) / 32 * tiles_per_32 * cache->tile_bytes;
+    home->page_bytes +=
+        (size_t)shape.heads * cache->head_bytes + (size_t)(shape.state_values + 31) / 32 * 32 * sizeof(float);
 }
 
 ws_status ws_kv_store_new(const ws_cache_shape *shapes, int count, ws_type type, ws_kv_store **out) {
@@ -72,6 +90,7 @@ ws_status ws_kv_store_new(const ws_cache_shape *shapes, int count, ws_type type,
     store->caches = calloc((size_t)count + 1, sizeof(ws_cache));
     store->groups = calloc((size_t)count + 1, sizeof(group));
     if (!store->caches || !store->groups) return ws_kv_store_free(store), no_memory();
+    store->short_limit = WS_MAX_POSITIONS;
     for (int i = 0; i < count; i++) add_cache(store, shapes[i], type);
     *out = store;
     return WS_OK;
@@ -98,7 +117,13 @@ size_t ws_kv_store_bytes_in_use(const ws_kv_store *store) { return store->bytes_
 size_t ws_kv_store_page_bytes(const ws_kv_store *store) {
     size_t bytes = 0;
     for (int g = 0; g < store->group_count; g++) bytes += store->groups[g].page_bytes;
-    return bytes;
+    return bytes - ws_kv_store_chunk_bytes(store);
+}
+
+size_t ws_kv_store_chunk_bytes(const ws_kv_store *store) {
+    for (int g = 0; g < store->group_count; g++)
+        if (is_recurrent(&store->groups[g])) return store->groups[g].page_bytes;
+    return 0;
 }
 
 int ws_kv_store_groups(const ws_kv_store *store) { return store->group_count; }
@@ -126,7 +151,7 @@ static page *take_page(ws_kv_store *store, group *from) {
 }
 
 static void release_page(ws_kv_store *store, group *to, page *released) {
-    if (--released->references) return;
+    if (!released || --released->references) return;
     store->bytes_in_use -= to->page_bytes;
     if (--released->slab->used || store->keeps_slabs) return;
     bool has_spare = false;
@@ -153,9 +178,8 @@ static void set_length(ws_sequence *sequence, int64_t length) {
     sequence->length = length;
     for (int g = 0; g < store->group_count; g++) {
         page_table *table = &sequence->tables[g];
-        while (table->end > table->first && table->end > pages_for(length))
+        while (table->end > pages_for(&store->groups[g], length))
             release_page(store, &store->groups[g], table->pages[--table->end]);
-        if (!length) table->first = table->end = 0;
     }
 }
 
@@ -173,10 +197,11 @@ ws_status ws_sequence_fork(const ws_sequence *sequence, ws_sequence **out) {
         const page_table *from = &sequence->tables[g];
         page_table *to = &copy->tables[g];
         if (!grow_table(to, from->end)) return ws_sequence_free(copy), no_memory();
-        to->first = from->first, to->end = from->end;
-        for (int64_t i = from->first; i < from->end; i++) (to->pages[i] = from->pages[i])->references++;
+        for (; to->end < from->end; to->end++)
+            if ((to->pages[to->end] = from->pages[to->end])) to->pages[to->end]->references++;
     }
-    copy->length = sequence->length;
+    copy->length = sequence->length, copy->is_long = sequence->is_long;
+    memcpy(copy->snapshots, sequence->snapshots, sizeof copy->snapshots);
     *out = copy;
     return WS_OK;
 }
@@ -190,26 +215,70 @@ void ws_sequence_free(ws_sequence *sequence) {
 
 int64_t ws_sequence_length(const ws_sequence *sequence) { return sequence->length; }
 
+void ws_sequence_expect(ws_sequence *sequence, int64_t length) {
+    bool is_long = length > sequence->store->short_limit;
+    if (is_long != sequence->is_long) set_length(sequence, 0);
+    sequence->is_long = is_long;
+}
+
+int64_t ws_sequence_reach(const ws_sequence *sequence) {
+    return sequence->is_long ? WS_MAX_POSITIONS : sequence->store->short_limit;
+}
+
+bool ws_sequence_is_long(const ws_sequence *sequence) { return sequence->is_long; }
+
+void ws_sequence_keep_snapshots(ws_sequence *sequence, int64_t shared, int64_t prompt_length) {
+    enum { TEMPLATE_TOKENS = 12 }; /* more than any template puts after the last message */
+    sequence->snapshots[0] = shared, sequence->snapshots[1] = prompt_length - TEMPLATE_TOKENS;
+}
+
+static bool can_go_on_from(const ws_sequence *sequence, int64_t length) {
+    for (int g = 0; g < sequence->store->group_count; g++) {
+        const group *of = &sequence->store->groups[g];
+        for (int64_t i = first_page_seen(of, length); i < pages_for(of, length); i++)
+            if (!sequence->tables[g].pages[i]) return false;
+    }
+    return true;
+}
+
+int64_t ws_sequence_resumable(const ws_sequence *sequence, int64_t length) {
+    length = length < 0 ? 0 : length < sequence->length ? length : sequence->length;
+    while (!can_go_on_from(sequence, length)) length = (length - 1) / WS_CHUNK_POSITIONS * WS_CHUNK_POSITIONS;
+    return length;
+}
+
 bool ws_sequence_rewind(ws_sequence *sequence, int64_t length) {
-    if (length < 0 || length > sequence->length) return false;
-    for (int g = 0; length && g < sequence->store->group_count; g++)
-        if (first_page_seen(&sequence->store->groups[g], length) < sequence->tables[g].first) return false;
+    if (length < 0 || length > sequence->length || !can_go_on_from(sequence, length)) return false;
     set_length(sequence, length);
     return true;
 }
 
-static bool prepare_table(ws_kv_store *store, group *of, page_table *table, int64_t length, int64_t count) {
-    while (table->first < first_page_seen(of, length)) release_page(store, of, table->pages[table->first++]);
-    if (length % WS_PAGE_POSITIONS && table->pages[table->end - 1]->references > 1) {
+static bool is_in_snapshot(const ws_sequence *sequence, const group *of, int64_t index) {
+    for (const int64_t *at = sequence->snapshots; at < sequence->snapshots + WS_SNAPSHOTS; at++)
+        if (*at > 0 && index >= first_page_seen(of, *at) && index < pages_for(of, *at)) return true;
+    return false;
+}
+
+static bool prepare_table(ws_sequence *sequence, group *of, page_table *table, int64_t count) {
+    ws_kv_store *store = sequence->store;
+    const int64_t length = sequence->length, seen = first_page_seen(of, length);
+    for (int64_t i = 0; i < seen; i++)
+        if (table->pages[i] && !is_in_snapshot(sequence, of, i))
+            release_page(store, of, table->pages[i]), table->pages[i] = NULL;
+    if (length % of->span && table->pages[table->end - 1]->references > 1) {
         page *shared = table->pages[table->end - 1], *own = take_page(store, of);
         if (!own) return false;
         memcpy(own->bytes, shared->bytes, of->page_bytes);
         release_page(store, of, shared);
         table->pages[table->end - 1] = own;
     }
-    if (!grow_table(table, pages_for(length + count))) return false;
-    for (; table->end < pages_for(length + count); table->end++)
-        if (!(table->pages[table->end] = take_page(store, of))) return false;
+    const int64_t end = pages_for(of, length + count);
+    const int64_t first_kept = is_recurrent(of) ? first_page_seen(of, length + count - WS_MOST_REWOUND) : 0;
+    if (!grow_table(table, end)) return false;
+    for (; table->end < end; table->end++) {
+        bool is_kept = table->end >= first_kept || is_in_snapshot(sequence, of, table->end);
+        if (!(table->pages[table->end] = is_kept ? take_page(store, of) : NULL) && is_kept) return false;
+    }
     return true;
 }
 
@@ -217,37 +286,52 @@ ws_status ws_sequence_prepare(ws_sequence *sequence, int64_t count) {
     ws_kv_store *store = sequence->store;
     if (count > WS_MAX_POSITIONS - sequence->length)
         return ws_fail(WS_INVALID, "A sequence can have at most %d tokens.", WS_MAX_POSITIONS);
+    if (!sequence->length && count > ws_sequence_reach(sequence)) ws_sequence_expect(sequence, count);
+    if (sequence->length + count > ws_sequence_reach(sequence))
+        return ws_fail(WS_INVALID, "Beyond %lld tokens, this model must read a sequence again from its start.",
+                       (long long)store->short_limit);
     for (int g = 0; g < store->group_count; g++)
-        if (!prepare_table(store, &store->groups[g], &sequence->tables[g], sequence->length, count)) return no_memory();
+        if (!prepare_table(sequence, &store->groups[g], &sequence->tables[g], count)) return no_memory();
     return WS_OK;
 }
 
 void ws_sequence_commit(ws_sequence *sequence, int64_t count) { set_length(sequence, sequence->length + count); }
 
+ws_status ws_sequence_claim(ws_sequence *sequence, int64_t length) {
+    for (int g = 0; g < sequence->store->group_count; g++) {
+        page_table *table = &sequence->tables[g];
+        int64_t end = pages_for(&sequence->store->groups[g], length);
+        if (!grow_table(table, end)) return set_length(sequence, 0), no_memory();
+        while (table->end < end) table->pages[table->end++] = NULL;
+    }
+    sequence->length = length;
+    return WS_OK;
+}
+
+ws_status ws_sequence_claim_page(ws_sequence *sequence, int g, int64_t index) {
+    sequence->tables[g].pages[index] = take_page(sequence->store, &sequence->store->groups[g]);
+    return sequence->tables[g].pages[index] ? WS_OK : no_memory();
+}
+
 ws_status ws_sequence_reserve(ws_sequence *sequence, int64_t length) {
-    sequence->store->keeps_slabs = true;
-    ws_status status = ws_sequence_prepare(sequence, length);
+    ws_kv_store *store = sequence->store;
+    store->keeps_slabs = true;
+    ws_status status = ws_sequence_claim(sequence, length);
+    for (int g = 0; g < store->group_count; g++) {
+        int64_t most = is_recurrent(&store->groups[g]) ? WS_MOST_CHUNKS : INT64_MAX;
+        for (int64_t i = 0; i < sequence->tables[g].end && i < most && status == WS_OK; i++)
+            status = ws_sequence_claim_page(sequence, g, i);
+    }
     set_length(sequence, 0);
     return status;
 }
 
 ws_page_range ws_sequence_pages(const ws_sequence *sequence, int g) {
-    return (ws_page_range){sequence->tables[g].first, sequence->tables[g].end, sequence->store->groups[g].page_bytes};
+    return (ws_page_range){sequence->tables[g].end, sequence->store->groups[g].page_bytes};
 }
 
 uint8_t *ws_sequence_page(const ws_sequence *sequence, int g, int64_t index) {
-    return sequence->tables[g].pages[index]->bytes;
-}
-
-ws_status ws_sequence_claim(ws_sequence *sequence, int64_t length, const int64_t *firsts) {
-    ws_kv_store *store = sequence->store;
-    for (int g = 0; g < store->group_count; g++)
-        if (firsts[g] < 0 || firsts[g] > first_page_seen(&store->groups[g], length - 1))
-            return ws_fail(WS_DAMAGED, "It lacks pages that its tokens need.");
-    for (int g = 0; g < store->group_count; g++) sequence->tables[g].first = sequence->tables[g].end = firsts[g];
-    ws_status status = ws_sequence_prepare(sequence, length);
-    set_length(sequence, status == WS_OK ? length : 0);
-    return status;
+    return sequence->tables[g].pages[index] ? sequence->tables[g].pages[index]->bytes : NULL;
 }
 
 const ws_cache *ws_sequence_cache(const ws_sequence *sequence, int64_t index) {
@@ -256,4 +340,9 @@ const ws_cache *ws_sequence_cache(const ws_sequence *sequence, int64_t index) {
 
 uint8_t *ws_sequence_head(const ws_sequence *sequence, const ws_cache *cache, int64_t page_index, int64_t head) {
     return sequence->tables[cache->group].pages[page_index]->bytes + cache->offset + (size_t)head * cache->head_bytes;
+}
+
+float *ws_sequence_state(const ws_sequence *sequence, const ws_cache *cache, int64_t position) {
+    uint8_t *bytes = ws_sequence_page(sequence, cache->group, position / WS_CHUNK_POSITIONS);
+    return bytes ? (float *)(void *)(bytes + cache->offset) : NULL;
 }

@@ -110,11 +110,16 @@ static void read_weight(reader *in, int index) {
 }
 
 static void read_cache(reader *in, ws_cache_shape *cache) {
-    cache->heads = below(in, MOST_HEADS + 1);
-    cache->key_width = below(in, WIDEST_HEAD + 1);
-    cache->value_width = below(in, WIDEST_HEAD + 1);
-    cache->window = below(in, INT32_MAX);
-    if (!cache->heads || !cache->key_width || !cache->value_width) refuse(in, "a cache is empty");
+    if ((cache->heads = below(in, MOST_HEADS + 1))) {
+        cache->key_width = below(in, WIDEST_HEAD + 1);
+        cache->value_width = below(in, WIDEST_HEAD + 1);
+        cache->window = below(in, INT32_MAX);
+        if (!cache->key_width || !cache->value_width) refuse(in, "a cache is empty");
+        return;
+    }
+    cache->state_values = below(in, INT32_MAX);
+    cache->short_limit = below(in, WS_MAX_POSITIONS + 1);
+    if (word(in) || !cache->state_values == !cache->short_limit) refuse(in, "a cache is empty");
 }
 
 static void read_sizes(reader *in, ws_entry *entry) {

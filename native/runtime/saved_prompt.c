@@ -1,6 +1,5 @@
 #include "runtime/saved_prompt.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 #include "runtime/checksum.h"
@@ -8,12 +7,12 @@
 
 static const char MAGIC[8] = {'W', 'S', 'P', 'R', 'O', 'M', 'P', 'T'};
 /* Raise it with any change to the pages' layout, or to what a kernel computes. */
-enum { VERSION = 1 };
+enum { VERSION = 2 };
 
 typedef struct {
     char magic[8];
     uint64_t identity;
-    int64_t length;
+    int64_t length, is_long;
 } header;
 
 uint64_t ws_state_identity(uint64_t model, const ws_level *level, ws_type kv_type) {
@@ -36,13 +35,19 @@ static void transfer(cursor *at, void *data, size_t bytes) {
     if (!at->problem) at->offset += bytes, at->sum = ws_checksum(at->sum, data, bytes);
 }
 
-static void transfer_state(cursor *at, int groups, const ws_sequence *sequence, int32_t *tokens) {
+/* Only reading changes the sequence, and can fail for lack of memory. */
+static ws_status transfer_state(cursor *at, int groups, ws_sequence *sequence, int32_t *tokens) {
     transfer(at, tokens, (size_t)ws_sequence_length(sequence) * sizeof *tokens);
     for (int group = 0; group < groups; group++) {
         ws_page_range pages = ws_sequence_pages(sequence, group);
-        for (int64_t page = pages.first; page < pages.end; page++)
-            transfer(at, ws_sequence_page(sequence, group, page), pages.page_bytes);
+        for (int64_t page = 0; page < pages.count && !at->problem; page++) {
+            int64_t is_held = ws_sequence_page(sequence, group, page) != NULL;
+            transfer(at, &is_held, sizeof is_held);
+            if (is_held && !at->writes) WS_TRY(ws_sequence_claim_page(sequence, group, page));
+            if (is_held) transfer(at, ws_sequence_page(sequence, group, page), pages.page_bytes);
+        }
     }
+    return WS_OK;
 }
 
 typedef struct {
@@ -55,12 +60,12 @@ typedef struct {
 static const char *write_state(ws_file file, const void *argument) {
     const saving *job = argument;
     cursor at = {.file = file, .writes = true};
-    header head = {.identity = job->identity, .length = ws_sequence_length(job->sequence)};
+    header head = {.identity = job->identity,
+                   .length = ws_sequence_length(job->sequence),
+                   .is_long = ws_sequence_is_long(job->sequence)};
     memcpy(head.magic, MAGIC, sizeof MAGIC);
     transfer(&at, &head, sizeof head);
-    for (int group = 0; group < job->groups; group++)
-        transfer(&at, &(int64_t){ws_sequence_pages(job->sequence, group).first}, sizeof(int64_t));
-    transfer_state(&at, job->groups, job->sequence, (int32_t *)job->tokens);
+    transfer_state(&at, job->groups, (ws_sequence *)job->sequence, (int32_t *)job->tokens);
     transfer(&at, &(uint64_t){at.sum}, sizeof(uint64_t));
     return at.problem;
 }
@@ -113,16 +118,13 @@ static ws_status read_state(cursor *at, uint64_t size, const char *path, uint64_
         return ws_fail(WS_STALE, "%.250s is from other weights, another KV type or another kind of CPU.", path);
     if (head.length > capacity)
         return ws_fail(WS_INVALID, "%.250s has %lld tokens, more than the context.", path, (long long)head.length);
-    int64_t *firsts = calloc((size_t)groups + 1, sizeof *firsts);
-    if (!firsts) return ws_fail(WS_NO_MEMORY, "There is not enough memory.");
-    for (int group = 0; group < groups; group++) transfer(at, &firsts[group], sizeof *firsts);
-    ws_status status = ws_sequence_claim(sequence, head.length, firsts);
-    free(firsts);
-    if (status != WS_OK) return status == WS_DAMAGED ? refuse_torn(path) : status;
-    transfer_state(at, groups, sequence, tokens);
+    ws_sequence_expect(sequence, head.is_long ? WS_MAX_POSITIONS : 0);
+    WS_TRY(ws_sequence_claim(sequence, head.length));
+    WS_TRY(transfer_state(at, groups, sequence, tokens));
     uint64_t expected = at->sum, stored = 0;
     transfer(at, &stored, sizeof stored);
-    return at->problem || stored != expected || at->offset != size ? refuse_torn(path) : WS_OK;
+    bool is_whole = !at->problem && stored == expected && at->offset == size;
+    return is_whole && ws_sequence_resumable(sequence, head.length) == head.length ? WS_OK : refuse_torn(path);
 }
 
 ws_status ws_restore_prompt(const char *path, uint64_t identity, const ws_kv_store *store, ws_sequence *sequence,

@@ -1,7 +1,8 @@
 /* A sequence's tokens and KV state in a file. It is a cache: whatever does not match is computed again.
  *
- * Little-endian 64-bit words: "WSPROMPT", the identity, the number of tokens, and each group's first page. Then the
- * tokens as i32, each group's pages as they lie in memory, and a checksum of all that. */
+ * Little-endian 64-bit words: "WSPROMPT", the identity, the number of tokens, and whether they are a long sequence's.
+ * Then the tokens as i32; for each page of each group, a word that says whether it follows, as it lies in memory; and a
+ * checksum of all that. */
 #pragma once
 
 #include "runtime/plan.h"

@@ -99,3 +99,7 @@ def _new_display(unit: str) -> "Progress":
         redirect_stdout=False,
         redirect_stderr=False,
     )
+
+
+def note_text_only(model: object) -> None:
+    note(f"{model} is a multimodal model. Woodstar loads only its text model, so it takes no images or sound.")

@@ -16,10 +16,12 @@ import woodstar
 from tests.bundle.forging import forged, sections_of, with_older_plan
 from tests.bundle.make_fixtures import FIXTURES
 from tests.bundle.programs import PREFIX, ROOT, TARGETS, WARNINGS, call, compiled, config, installed, on
+from tests.families.cases import PHI3_LONG
 from tests.ranking.cases import assert_matches, load_npz, zoo_folder
 from tests.ranking.onnx_text import EXAMPLE
 from tests.runtime.replay import blob, numbers, read_tensor, require, tensors
 from tests.saved_models.graphs import ARCHIVE, TYPES, constant, model_in, node, placeholder, shape
+from tests.tiny_models import tiny_model
 from woodstar.formats.tensorflow_schema import MESSAGES
 
 HERE = ROOT / "tests/bundle"
@@ -39,6 +41,19 @@ def test_the_edges_of_each_call(target, bundle, large, llm, tmp_path):
         assert_array_equal(found, expected)
 
 
+@on("host", "address")
+def test_snapshots_and_long_sequences(target, tmp_path):
+    program = compiled(target, HERE / "resuming.c", tmp_path)
+    asked = [(0, 95), (0, 105), (0, 500), (1, 500), (2, 500), (2, 500)]
+    prompts = [[(7 * i * i + i + (i >= 200) * ending) % 256 for i in range(count)] for ending, count in asked]
+    for model, second in (tiny_model("qwen3_5"), 0), (tiny_model("phi3", **PHI3_LONG), 200):
+        woodstar.compile(model.write_gguf(tmp_path / "m.gguf"), output=tmp_path / "m.wsb")
+        found = np.frombuffer(call(*program, tmp_path / "m.wsb", cwd=tmp_path).stdout, np.float32).reshape(6, -1)
+        assert found[:, 0].tolist() == [0, 0, 0, second, 200, 499]
+        llm = woodstar.LLM(tmp_path / "m.wsb")
+        assert_array_equal(found[:, 1:], [llm.logits(prompt)[-1] for prompt in prompts])
+
+
 def test_decoding_allocates_nothing(large, tmp_path):
     wrapped = ",".join(f"--wrap={name}" for name in ("malloc", "calloc", "realloc", "mmap64"))
     program = compiled("host", HERE / "allocations.c", tmp_path, f"-Wl,{wrapped}")
@@ -46,6 +61,8 @@ def test_decoding_allocates_nothing(large, tmp_path):
     for budget in [], [int(least) * 1_000_000]:
         before, during = map(int, call(*program, large, *budget).stdout.split())
         assert (before > 10, during) == (True, 0)
+    woodstar.compile(tiny_model("qwen3_5").write_gguf(tmp_path / "m.gguf"), output=tmp_path / "recurrent.wsb")
+    assert call(*program, tmp_path / "recurrent.wsb").stdout.split()[1] == b"0"
 
 
 def scored(program, bundle, inputs, signature=None):

@@ -13,7 +13,7 @@ from woodstar.families import describe
 from woodstar.families.registry import config_of
 from woodstar.formats.checkpoint import Checkpoint
 
-DEFAULTS = {config["model_type"]: config for config in json.loads(DEFAULT_CONFIGS.read_text())}
+DEFAULTS = {config["model_type"].removesuffix("_text"): config for config in json.loads(DEFAULT_CONFIGS.read_text())}
 
 
 def read(folder, config):
@@ -80,6 +80,16 @@ def test_a_config_saved_by_a_windows_editor(tmp_path):
         ({"model_type": "qwen3", "layer_types": ["full_attention"]}, "an entry for each of the 32 layers"),
         ({"model_type": "qwen3", "layer_types": ["linear_attention"] * 32}, r"layer_types\[0\] is 'linear_attention'"),
         ({"model_type": "qwen3", "layer_types": ["sliding_attention"] * 32}, "use_sliding_window is missing"),
+        ({"rope_scaling": {"type": "longrope"}}, r"rope_scaling\.type is 'longrope'"),
+        ({"model_type": "phi3", "rope_scaling": {"type": "su", "short_factor": [1]}}, "a list of 48 numbers"),
+        ({"model_type": "phi3", "partial_rotary_factor": 0.74}, "a share that picks an even number"),
+        ({"model_type": "gemma3_text", "use_bidirectional_attention": True}, "use_bidirectional_attention is True"),
+        ({"model_type": "gemma4_text", "use_bidirectional_attention": "all"}, "use_bidirectional_attention is 'all'"),
+        ({"model_type": "gemma4_text", "per_layer_config": {"3": {"head_dim": 64}}}, "It may only give all full"),
+        ({"model_type": "gemma3", "text_config": {"model_type": "llama"}}, "model_type is 'llama'"),
+        ({"model_type": "deepseek_v3", "topk_group": 9}, "topk_group is 9"),
+        ({"model_type": "lfm2", "conv_L_cache": 17}, "conv_L_cache is 17, .* from 1 to 16"),
+        ({"quantization_config": {"quant_method": "mxfp4"}}, "already quantized, with 'mxfp4'"),
         ({"quantization_config": {"quant_method": "gptq"}}, "already quantized, with 'gptq'"),
         ({"quantization_config": {"quant_method": "awq"}}, "already quantized, with 'awq'"),
         ({"quantization_config": {"quant_method": "fp8"}}, "already quantized, with 'fp8'"),
@@ -111,5 +121,5 @@ def test_any_odd_value_is_read_or_refused(tmp_path, case, data):
     except WoodstarError as error:
         assert "config.json" in str(error)
     else:
-        assert len(result.rope.frequencies) * 2 == result.head_width
+        assert 0 < len(result.rope.frequencies) * 2 <= result.head_width
         assert len(result.windows) == result.layers

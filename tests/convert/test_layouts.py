@@ -1,11 +1,16 @@
 """However a model's tensors are stored, they come out as llama.cpp's converter would write them."""
 
+import json
+import re
+from dataclasses import replace
+
 import gguf
 import numpy as np
 import pytest
 
 from tests.convert.contents import contents, values
 from tests.tiny_models import FAMILIES, tiny_model, write_safetensors
+from woodstar import LLM
 from woodstar.convert import open_checkpoint
 from woodstar.errors import WoodstarError
 from woodstar.families import describe
@@ -121,3 +126,88 @@ def test_a_gguf_file_with_both_layouts_is_refused(tmp_path):
 
     with pytest.raises(WoodstarError, match=r"attn_qkv.* does not use"):
         describe(open_checkpoint(tiny_model().write_gguf(tmp_path / "m.gguf", edit=edit), "auto"))
+
+
+def test_a_newer_qwen3_5_file_with_fused_inputs_and_a_drafting_layer(tmp_path):
+    def edit(writer, tensors):
+        for block in "blk.0", "blk.2":
+            for parts, fused in (
+                (("attn_qkv", "attn_gate"), "attn_qkv_gate"),
+                (("ssm_beta", "ssm_alpha"), "ssm_beta_alpha"),
+            ):
+                arrays, types = zip(*(tensors.pop(f"{block}.{part}.weight") for part in parts), strict=True)
+                tensors[f"{block}.{fused}.weight"] = np.concatenate(arrays), types[0]
+        tensors["blk.3.attn_norm.weight"] = tensors["blk.3.nextn.enorm.weight"] = tensors["output_norm.weight"]
+        writer.add_block_count(4)
+        writer.add_nextn_predict_layers(1)
+        writer.add_array("qwen35.attention.recurrent_layers", [True, False, True, False])
+
+    model = tiny_model("qwen3_5")
+    expected = contents(open_checkpoint(model.write_gguf(tmp_path / "usual.gguf", "q8_0"), "auto"))
+    checkpoint = open_checkpoint(model.write_gguf(tmp_path / "m.gguf", "q8_0", edit=edit), "auto")
+    assert (contents(checkpoint, 37), describe(checkpoint).layers) == (expected, 3)
+
+
+@pytest.mark.parametrize(
+    ("family", "name"),
+    [
+        ("qwen3_5", "mtp.fc.weight"),
+        ("deepseek_v3", "model.layers.2.enorm.weight"),
+        ("gemma4", "model.layers.3.self_attn.k_proj.weight"),
+    ],
+)
+def test_tensors_that_transformers_passes_over(tmp_path, family, name):
+    model = tiny_model(family)
+    expected = contents(opened(model, tmp_path / "usual"))
+    model.weights[name] = np.ones(5, np.float32)
+    assert contents(opened(model, tmp_path / "more")) == expected
+    model.weights["model.layers.9.enorm.weight"] = model.weights[name]
+    with pytest.raises(WoodstarError, match=r"layers\.9.* does not use"):
+        opened(model, tmp_path / "too many")
+
+
+@pytest.mark.parametrize(
+    ("family", "text", "head", "other"),
+    [
+        ("gemma3", "language_model.model.", "language_model.lm_head.", "vision_tower.vision_model.norm.weight"),
+        ("gemma4", "model.language_model.", "lm_head.", "model.audio_tower.layers.0.norm.weight"),
+        ("qwen3_5_moe", "model.language_model.", "lm_head.", "model.visual.blocks.0.attn.qkv.weight"),
+    ],
+)
+def test_a_multimodal_model_gives_its_text_model_and_says_so(tmp_path, capsys, family, text, head, other):
+    model = tiny_model(family)
+    expected = contents(opened(model, tmp_path / "text"))
+    assert "multimodal" not in capsys.readouterr().err
+    weights = {re.sub("^lm_head.", head, re.sub("^model.", text, name)): x for name, x in model.weights.items()}
+    folder = replace(model, weights=weights | {other: np.ones(3, np.uint8)}).write_folder(tmp_path / "both")
+    inner = json.loads((folder / "config.json").read_text()) | {"tie_word_embeddings": True}
+    outer = {"model_type": family, "text_config": inner, "vision_config": {}, "tie_word_embeddings": False}
+    (folder / "config.json").write_text(json.dumps(outer))
+    assert contents(open_checkpoint(folder, "original")) == expected
+    capsys.readouterr()
+    for _ in "cold", "warm":
+        LLM(folder).close()
+        assert capsys.readouterr().err.count("is a multimodal model. Woodstar loads only its text model") == 1
+
+
+def test_mxfp4_experts_keep_their_values_and_their_size(tmp_path):
+    """The values are worked out as the format's specification gives them."""
+    model, rng = tiny_model("gpt_oss"), np.random.default_rng(0)
+    magnitudes, packed = np.float32([0, 0.5, 1, 1.5, 2, 3, 4, 6]), dict(model.weights)
+    for name in [name for name in model.weights if name.endswith("_proj")]:
+        experts, inputs, outputs = packed.pop(name).shape
+        codes = rng.integers(0, 16, (experts, outputs, inputs // 32, 32), np.uint8)
+        scales = packed[f"{name}_scales"] = rng.integers(115, 125, codes.shape[:-1], np.uint8)
+        packed[f"{name}_blocks"] = codes[..., ::2] | codes[..., 1::2] << 4
+        exact = np.ldexp(np.where(codes < 8, 1, -1) * magnitudes[codes % 8], scales[..., None].astype(int) - 127)
+        model.weights[name] = exact.astype(np.float32).reshape(experts, outputs, inputs).swapaxes(1, 2)
+    expected = opened(model, tmp_path / "floats").tensors
+    model = replace(model, weights=packed, config=model.config | {"quantization_config": {"quant_method": "mxfp4"}})
+    found = open_checkpoint(model.write_folder(tmp_path / "packed"), "auto").tensors
+    for name in (f"blk.1.ffn_{part}_exps.weight" for part in ("gate", "up", "down")):
+        assert found[name].type.name == "mxfp4"
+        assert np.array_equal(values(found[name]), values(expected[name]))
+    name = "model.layers.0.mlp.experts.down_proj_scales"
+    packed[name] = packed[name].astype(np.float32)
+    with pytest.raises(WoodstarError, match="does not hold bytes"):
+        opened(model, tmp_path / "damaged")

@@ -66,8 +66,8 @@ def test_only_the_rows_asked_for_are_read(tmp_path, monkeypatch):
     sizes, read = [], SourceFile.read
     monkeypatch.setattr(SourceFile, "read", lambda file, offset, size: sizes.append(size) or read(file, offset, size))
     tensors["blk.0.ffn_up_exps.weight"].read_rows(150, 170)  # across two experts
-    tensors["blk.0.attn_q.weight"].read_rows(18, 20)  # within one head of 16
-    assert sizes == [rows * 96 * 4 for rows in (10, 10, 16)]
+    tensors["blk.0.attn_q.weight"].read_rows(18, 20)  # the rows 17 and 25 of the folder
+    assert sizes == [rows * 96 * 4 for rows in (10, 10, 9)]
 
 
 def test_other_types_are_refused_by_name(tmp_path):

@@ -43,6 +43,11 @@ _LLAMA3 = {"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0, "high_f
 _WINDOW = {"use_sliding_window": True, "sliding_window": 37, "num_hidden_layers": 3}
 _TYPES = ["sliding_attention", "full_attention", "sliding_attention"]
 _ODD = {"vocab_size": 277, "hidden_size": 90, "intermediate_size": 77, "num_attention_heads": 9}
+_LONG_ROPE = {"type": "longrope", "short_factor": [1, 1.1, 1.3, 1.4, 2, 2.5], "long_factor": [1.2, 2, 3, 7, 9, 16]}
+PHI3_LONG = {"rope_scaling": _LONG_ROPE, "partial_rotary_factor": 0.75, "original_max_position_embeddings": 100}
+_GEMMA4_EXPERTS = {"enable_moe_block": True, "num_experts": 6, "top_k_experts": 2, "moe_intermediate_size": 32}
+_GEMMA4_LARGE = {"hidden_size_per_layer_input": 0, "num_kv_shared_layers": 0, "attention_k_eq_v": True}
+_DELTA_TYPES = ["full_attention", "linear_attention", "linear_attention"]
 
 # Those that a GGUF file from llama.cpp's converter holds in full, and that llama.cpp runs as transformers does.
 PLAIN_CASES = {
@@ -66,6 +71,16 @@ PLAIN_CASES = {
     "qwen3_moe-many-experts": (
         "qwen3_moe",
         {"num_experts": 70, "num_experts_per_tok": 11, "moe_intermediate_size": 9, "tie_word_embeddings": True},
+    ),
+    "phi3-long": ("phi3", {**PHI3_LONG, "tie_word_embeddings": True}),
+    "phi3-short": ("phi3", {**PHI3_LONG, "original_max_position_embeddings": 512}),
+    "gemma4-experts": (
+        "gemma4",
+        {**_GEMMA4_EXPERTS, **_GEMMA4_LARGE, "num_global_key_value_heads": 1, "tie_word_embeddings": True},
+    ),
+    "deepseek_v3-plain": (
+        "deepseek_v3",
+        {"q_lora_rank": None, "n_group": 1, "topk_group": 1, "norm_topk_prob": False, "rope_scaling": None},
     ),
 }
 
@@ -97,6 +112,49 @@ _STATED_CASES = {
         {"clip_qkv": 1.2, "norm_topk_prob": True, "attention_bias": True, "num_key_value_heads": 3},
     ),
     "olmoe-tied": ("olmoe", {"tie_word_embeddings": True, "rms_norm_eps": 0.01}),
+    "smollm3-window": ("smollm3", {**_WINDOW, "no_rope_layers": [0, 1, 0], "attention_bias": True, "mlp_bias": True}),
+    "phi3-window": ("phi3", {"sliding_window": 70, "head_dim": 20, "hidden_act": "gelu"}),
+    "gemma3-fields": (
+        "gemma3",
+        {
+            "query_pre_attn_scalar": 11,
+            "attention_bias": True,
+            "hidden_activation": "relu",
+            "attn_logit_softcapping": 1.0,
+        }
+        | {"num_hidden_layers": 3, "layer_types": _TYPES, "rope_scaling": _YARN},
+    ),
+    "gpt_oss-gate": (
+        "gpt_oss",
+        {
+            "swiglu_limit": 1.5,
+            "swiglu_alpha": 0.9,
+            "attention_bias": False,
+            "num_hidden_layers": 3,
+            "hidden_act": "relu",
+        }
+        | {"layer_types": ["full_attention", *_TYPES[::2]], "rope_scaling": {"rope_type": "default"}},
+    ),
+    "deepseek_v3-halves": (
+        "deepseek_v3",
+        {"rope_interleave": False, "attention_bias": True, "rms_norm_eps": 0.02, "first_k_dense_replace": 0},
+    ),
+    "lfm2-biases": (
+        "lfm2",
+        {"conv_bias": True, "conv_L_cache": 5, "layer_types": None, "full_attn_idxs": [], "num_hidden_layers": 2}
+        | {"block_auto_adjust_ff_dim": False, "tie_word_embeddings": True},
+    ),
+    "qwen3_5-odd-sizes": (
+        "qwen3_5",
+        {
+            "linear_key_head_dim": 20,
+            "linear_value_head_dim": 37,
+            "linear_num_value_heads": 6,
+            "linear_conv_kernel_dim": 2,
+        }
+        | {"num_hidden_layers": 3, "layer_types": _DELTA_TYPES, "attention_bias": True, "hidden_act": "gelu"}
+        | {"rope_scaling": _YARN, "partial_rotary_factor": 0.5, "tie_word_embeddings": True},
+    ),
 }
 
 # GGUF has no way to state these.
@@ -107,6 +165,22 @@ FOLDER_CASES = {
     "llama-top-level-length": ("llama", {"rope_scaling": _LLAMA3, "original_max_position_embeddings": 200}),
     "llama-unread-fields": ("llama", {"sliding_window": 37, "pretraining_tp": 2, "attention_dropout": 0.5}),
     "mixtral-alias": ("mixtral", {"num_experts": 5, "router_jitter_noise": 0.5}),
+    "phi3-stated-factor": ("phi3", {**PHI3_LONG, "rope_scaling": {**_LONG_ROPE, "type": "su", "factor": 3.0}}),
+    "gemma3-rope-by-kind": (
+        "gemma3",
+        {"num_hidden_layers": 2, "sliding_window_pattern": 2, "rope_scaling": None}
+        | {"rope_parameters": {"full_attention": _LLAMA3, "sliding_attention": {"rope_type": "linear", "factor": 3.0}}},
+    ),
+    "gemma4-per-layer-config": (
+        "gemma4",
+        {"num_hidden_layers": 3, "layer_types": _TYPES, "num_kv_shared_layers": 1, "attention_bias": True}
+        | {"per_layer_config": {str(n): {"head_dim": 24, "num_key_value_heads": 3} for n in (1, 2)}}
+        | {"vocab_size_per_layer_input": 300, "rope_parameters": None},
+    ),
+    "deepseek_v3-mscale": (
+        "deepseek_v3",
+        {"rope_scaling": {**_YARN, "mscale": 2.0, "mscale_all_dim": 0.5}, "n_shared_experts": 0, "topk_group": 1},
+    ),
 }
 
 MODEL_CASES = PLAIN_CASES | _STATED_CASES | FOLDER_CASES

@@ -7,13 +7,14 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from tests import tiny_variants
 from tests.tiny_models import FAMILIES, VOCAB_SIZE, tiny_model
 from woodstar.convert import open_checkpoint
-from woodstar.convert.views import from_array
 from woodstar.errors import WoodstarError
 from woodstar.families import describe, registry
 from woodstar.formats.blocks import BLOCK_TYPES
 from woodstar.formats.checkpoint import Checkpoint, Tensor
+from woodstar.formats.views import from_array
 
 
 @pytest.fixture(scope="module")
@@ -122,6 +123,12 @@ def test_early_qwen2_moe_files_give_one_width(tmp_path):
         ("mixtral", "expert_used_count", 6, "6, but it must be a whole number from 1 to 5"),
         ("qwen3_moe", "expert_gating_func", 2, "2"),
         ("qwen3_moe", "expert_weights_scale", 2.5, "2.5"),
+        ("gemma4", "attention.shared_kv_layers", 3, "3, but it must be few enough"),
+        ("gpt_oss", "rope.freq_base_swa", 50.0, "50"),
+        ("deepseek_v3", "expert_gating_func", 1, "1"),
+        ("deepseek_v3", "attention.key_length_mla", None, "missing"),
+        ("lfm2", "attention.head_count_kv", np.array([0, 2]), ".*an entry for each of the 3 layers"),
+        ("qwen3_5", "ssm.group_count", 3, "3, but it must be a divisor"),
     ],
 )
 def test_a_key_that_cannot_be_honoured_is_named(checkpoints, family, key, value, message):
@@ -146,6 +153,18 @@ def test_a_key_that_cannot_be_honoured_is_named(checkpoints, family, key, value,
 def test_missing_misshapen_and_unused_tensors(checkpoints, family, name, values, message):
     with pytest.raises(WoodstarError, match=rf"{family}\.gguf.*{message}"):
         describe(with_tensor(checkpoints[family], name, values))
+
+
+@pytest.mark.parametrize("family", tiny_variants.FAMILIES)
+def test_any_odd_key_is_described_or_refused(checkpoints, family):
+    checkpoint = checkpoints[family]
+    prefix = checkpoint.metadata["general.architecture"] + "."
+    for key in (key.removeprefix(prefix) for key in checkpoint.metadata if key.startswith(prefix)):
+        for value in None, 0, 1, 2**32 - 1, -1.5, "x", np.array([0, 1]):
+            try:
+                describe(with_keys(checkpoint, {key: value}))
+            except WoodstarError as error:
+                assert f"{family}.gguf" in str(error)
 
 
 def test_a_damaged_header_is_described_or_refused(tmp_path):

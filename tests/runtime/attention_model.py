@@ -11,7 +11,8 @@ SCALE = 0.3
 
 
 class AttentionModel:
-    def __init__(self, heads=2, group=3, key_width=64, value_width=64, window=0):
+    def __init__(self, heads=2, group=3, key_width=64, value_width=64, window=0, sinks=False, recalls=False):
+        """One that `recalls` answers by a second call, which only reads the cache, for the rows that are wanted."""
         rng = np.random.default_rng(0)
         self.cache, self.group, self.width = (
             Cache(heads, key_width, value_width, window),
@@ -20,6 +21,7 @@ class AttentionModel:
         )
         shapes = [(heads * group, key_width), (heads, key_width), (heads, value_width)]
         self.q, self.k, self.v = (rng.standard_normal((IDS, *shape), np.float32) for shape in shapes)
+        self.sinks, self.recalls = 3 * rng.standard_normal(heads * group, np.float32) if sinks else None, recalls
 
     def build(self):
         """The plan and its weights."""
@@ -29,9 +31,17 @@ class AttentionModel:
             calls.append(Call("gather", inputs, (Operand(Space.SLOT, slot, "f32", ("tokens", table[0].size)),)))
             heads.append(Operand(Space.SLOT, slot, "f32", ("tokens", *table.shape[1:])))
         attended = Operand(Space.SLOT, 3, "f32", ("tokens", self.q.shape[1], self.cache.value_width))
-        calls.append(Call("attention", (*heads, None, None), (attended,), (0, SCALE, 0)))
+        sinks = () if self.sinks is None else (draft.weight(self.sinks), None)
+        calls.append(Call("attention", (*heads, None, None, *sinks), (attended,), (0, SCALE, 0)))
         inputs = Operand(Space.SLOT, 3, "f32", ("tokens", self.width)), Operand(Space.INPUT, 2, "i32", ("rows",))
         calls.append(Call("gather", inputs, (Operand(Space.OUTPUT, 0, "f32", ("rows", self.width)),)))
+        if self.recalls:
+            rows, (_, *shape) = inputs[1], heads[0].shape
+            queries = Operand(Space.SLOT, 0, "f32", ("tokens", self.q[0].size))
+            calls[-1] = Call("gather", (queries, rows), (Operand(Space.SLOT, 4, "f32", ("rows", self.q[0].size)),))
+            inputs = Operand(Space.SLOT, 4, "f32", ("rows", *shape)), *[None] * 5, rows
+            answers = Operand(Space.OUTPUT, 0, "f32", ("rows", *attended.shape[1:]))
+            calls.append(Call("attention", inputs, (answers,), (0, SCALE, 0)))
         ports = (
             Port("tokens", "i32", ("tokens",)),
             Port("positions", "i32", ("tokens",)),
@@ -47,7 +57,8 @@ class AttentionModel:
         scores = self.q[ids].transpose(1, 0, 2).astype(float) @ k.transpose(0, 2, 1) * SCALE
         age = np.subtract.outer(np.arange(len(ids)), np.arange(len(ids)))
         weights = np.exp(scores) * ((age >= 0) & (age < (self.cache.window or len(ids))))
-        return (weights @ v / weights.sum(axis=2, keepdims=True)).transpose(1, 0, 2).reshape(len(ids), -1)
+        totals = weights.sum(axis=2, keepdims=True) + (0 if self.sinks is None else np.exp(self.sinks)[:, None, None])
+        return (weights @ v / totals).transpose(1, 0, 2).reshape(len(ids), -1)
 
 
 def as_stored(values, kv_type):

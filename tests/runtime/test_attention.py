@@ -11,6 +11,8 @@ SHAPES = [
     {"heads": 3, "group": 2, "key_width": 80, "value_width": 128, "window": 70},
     {"heads": 1, "group": 4, "key_width": 16, "value_width": 16, "window": 1},
     {"heads": 2, "group": 1, "key_width": 32, "value_width": 32, "window": 270},
+    {"key_width": 8, "value_width": 8, "sinks": True},
+    {"key_width": 8, "value_width": 8, "window": 70, "recalls": True},
 ]
 
 

@@ -166,3 +166,14 @@ def test_rows_gathered_from_panels_are_the_files_values(runner, type):
 def test_only_the_types_with_a_grid_are_widened(type):
     growth = _native.packed_size(type, 64, 512) / random_matrix(np.random.default_rng(0), type, 64, 512).data.nbytes
     assert 1 <= growth <= {"iq2": 1.61, "iq3": 1.41}.get(type[:3], 1.05)
+
+
+@pytest.mark.parametrize("type", ["f32", "q8_0"])
+@pytest.mark.parametrize(("tokens", "heads"), [(1, 1), (1, 5), (30, 3)])
+def test_without_a_choice_rows_take_a_stacks_matrices_in_turn(runner, type, tokens, heads):
+    rng = np.random.default_rng(7)
+    matrices = [random_matrix(rng, type, 37, 64) for _ in range(heads)]
+    x = activations(rng, type, tokens * heads, 64)
+    found = dot(runner, x, Packed(type, np.stack([matrix.data for matrix in matrices]), 64))
+    for head, matrix in enumerate(matrices):
+        assert_product(found[head::heads], x[head::heads], values_of(matrix))

@@ -134,3 +134,18 @@ def test_a_row_beyond_4_gib_is_found(tmp_path, packed):
     row = np.empty((1, 64), np.float32)
     _native.Context(program, 1).run("main", [np.int32([shape[0] - 1])], [row])
     np.testing.assert_array_equal(row, last_rows[-1:])
+
+
+@pytest.mark.parametrize(("groups", "size", "used", "k"), [(1, 7, 1, 3), (8, 32, 4, 8), (4, 2, 1, 2), (5, 1, 3, 2)])
+def test_grouped_top_k(runner, groups, size, used, k):
+    x, bias = normal(40, groups * size), normal(groups * size)
+    outputs = [(40, k), np.zeros((40, k), np.int32)]
+    values, indices = runner.call("grouped_top_k", [x, bias], outputs, [groups, used])
+    for row, found in zip(x + bias, indices, strict=True):
+        best = sorted(range(groups), key=lambda group: -np.sort(row[group * size :][:size])[-2:].sum())[:used]
+        assert found.tolist() == [i for i in np.argsort(-row) if i // size in best][:k]
+    np.testing.assert_array_equal(values, np.take_along_axis(x, indices, axis=1))
+    x[0, -1] = np.nan
+    assert np.isnan(runner.call("grouped_top_k", [x, bias], outputs, [groups, used])[0][0, 0])
+    with pytest.raises(WoodstarError, match="breaks the rule"):
+        runner.call("grouped_top_k", [x, bias], outputs, [groups, groups + 1])

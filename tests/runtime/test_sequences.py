@@ -108,3 +108,24 @@ def test_a_closed_sequence_is_refused():
     sequence.close()
     with pytest.raises(WoodstarError, match="closed"):
         session.extend(sequence, [1])
+
+
+def test_a_snapshot_keeps_its_window():
+    session, ids = Session(window=70), random_ids(1000)
+    sequence = session.store.new_sequence()
+    sequence.keep_snapshots(300, 0)
+    for start in range(0, 1000, 100):
+        session.extend(sequence, ids[start : start + 100])
+    assert session.pages == 2 + 4
+    assert [sequence.resumable(length) for length in (260, 261, 320, 700)] == [0, 261, 320, 320]
+    assert sequence.rewind(300)
+    np.testing.assert_array_equal(session.extend(sequence, [1, 2]), session.from_scratch([*ids[:300], 1, 2]))
+
+
+def test_a_second_reader_of_a_cache_answers_only_the_rows_that_are_wanted():
+    session, texts, wanted = Session(recalls=True), [random_ids(count, count) for count in (300, 5, 40)], [1, 0, 30]
+    logits = np.empty((sum(wanted), session.model.width), np.float32)
+    session.context.step([(session.store.new_sequence(), *each) for each in zip(texts, wanted, strict=True)], logits)
+    expected = [session.model.expected(ids)[len(ids) - rows :] for ids, rows in zip(texts, wanted, strict=True)]
+    np.testing.assert_allclose(logits, np.concatenate(expected), rtol=0, atol=1e-5)
+    session.context.step([(session.store.new_sequence(), [1], 0)], logits[:0])

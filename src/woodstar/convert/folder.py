@@ -1,23 +1,31 @@
 """A Hugging Face folder's tensors, under GGUF's names and in its layouts."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 
 from woodstar.convert.folder_config import FolderConfig, read_folder_config
-from woodstar.convert.views import from_array, interleave_halves, outputs_between, stack
 from woodstar.families.config import Config
-from woodstar.families.registry import config_of
-from woodstar.families.rope import DIVISORS
-from woodstar.families.tensors import EMBEDDING, OUTPUT, Shape, refuse_unused, require_tensor, tensor_shapes
+from woodstar.families.decoder import survey
+from woodstar.families.fields import Fields
+from woodstar.families.registry import TEXT_ONLY_KEY, config_of
+from woodstar.families.tensors import EMBEDDING, OUTPUT, Shape, is_expert_stack, refuse_unused, require_tensor
 from woodstar.formats.checkpoint import Checkpoint, Tensor, require_known_types
-from woodstar.formats.safetensors import read_weights
+from woodstar.formats.safetensors import BYTES, read_weights
 from woodstar.formats.source_file import damaged
+from woodstar.formats.views import computed, from_array, interleave_halves, outputs_between, stack
+from woodstar.progress import note_text_only
 
-# GGUF's names and transformers' usual ones. A family's `renames` lead from its own names to these.
-_MODEL_NAMES = {"token_embd": "model.embed_tokens", "output_norm": "model.norm", "output": "lm_head"}
-_LAYER_NAMES = {
+# GGUF's names and transformers' usual ones, within a layer if they are a layer's. A family's `names` add to these, and
+# its `renames` lead to these from names that come in several spellings.
+_NAMES = {
+    "token_embd": "model.embed_tokens",
+    "output_norm": "model.norm",
+    "output": "lm_head",
     "attn_norm": "input_layernorm",
     "attn_q": "self_attn.q_proj",
     "attn_k": "self_attn.k_proj",
@@ -26,6 +34,7 @@ _LAYER_NAMES = {
     "attn_k_norm": "self_attn.k_norm",
     "attn_output": "self_attn.o_proj",
     "ffn_norm": "post_attention_layernorm",
+    "post_attention_norm": "post_attention_layernorm",
     "ffn_gate": "mlp.gate_proj",
     "ffn_up": "mlp.up_proj",
     "ffn_down": "mlp.down_proj",
@@ -37,44 +46,51 @@ _LAYER_NAMES = {
 }
 _EXPERT_NAMES = {"ffn_gate_exps": "gate_proj", "ffn_up_exps": "up_proj", "ffn_down_exps": "down_proj"}
 
+_LAYER_TENSOR = re.compile(r"blk\.([0-9]+)\.(.+)")
+_TEXT_MODEL = re.compile(r"(model\.)?language_model\.")  # within a multimodal one
 _COMPARED_BYTES = 4 << 20  # at a time
 
 
 def read_folder(folder: Path) -> Checkpoint:
     stated = read_folder_config(folder)
     config = config_of(Checkpoint(folder / "config.json", stated.metadata, {}))
-    stored = _StoredTensors(folder, config.family.renames)
+    shapes, passed_over, _ = survey(config, stated.outputs, _optional_tensors(stated, config))
+    is_multimodal = TEXT_ONLY_KEY in stated.metadata
+    stored = _StoredTensors(folder, config.family.renames, stated.choices.ignored, is_multimodal)
 
-    tensors = {} if stated.rope_divisors is None else {DIVISORS: from_array(stated.rope_divisors)}
-    for name, shape in tensor_shapes(config, stated.outputs, _optional_tensors(stated, config)).items():
-        if name.startswith("blk."):
-            tensors[name] = _layer_tensor(stored, name, shape, config)
-        elif name == EMBEDDING and stated.tied:
+    tensors = {name: from_array(np.array(values, np.float32)) for name, values in stated.rope_divisors.items()}
+    for name, shape in shapes.items():
+        if name == EMBEDDING and stated.tied:
             tensors |= _tied_tensors(stored, shape)
         else:
-            tensors[name] = stored.take(_model_name(name), shape)
-    refuse_unused(folder, config.family.name, stored.unused())
+            tensors[name] = _Source.of(name, shape, stored, config, stated.fields).converted()
+    spare = (_Source.of(name, (), stored, config, stated.fields).usual_name() for name in passed_over)
+    refuse_unused(folder, config.family.name, stored.unused(spare))
+    if is_multimodal:
+        note_text_only(folder)
     return Checkpoint(folder, stated.metadata, tensors)
 
 
 class _StoredTensors:
     """Finds a folder's tensors by their usual names. Messages give the names as they are stored."""
 
-    def __init__(self, folder: Path, renames: Mapping[str, str]) -> None:
+    def __init__(self, folder: Path, renames: Mapping[str, str], ignored: tuple[str, ...], is_multimodal: bool) -> None:
         self._folder = folder
-        # Old checkpoints hold RoPE's frequencies, which transformers ignores and works out anew.
-        self._tensors = {
-            name: tensor for name, tensor in read_weights(folder).items() if not name.endswith("rotary_emb.inv_freq")
-        }
-        require_known_types(folder, self._tensors)
+        self._tensors: dict[str, Tensor] = {}
         self._stored_names: dict[str, str] = {}
-        for name in self._tensors:
-            usual = name if name.startswith(("model.", "lm_head.")) else f"model.{name}"  # saved without its head
-            for own, common in renames.items():
-                usual = usual.replace(own, common)
+        self._taken: set[str] = set()
+        for name, tensor in read_weights(folder).items():
+            usual = _usual_name(name, renames, is_multimodal)
+            # Old checkpoints hold RoPE's frequencies, which transformers ignores and works out anew.
+            if usual is None or usual.startswith(ignored) or usual.endswith("rotary_emb.inv_freq"):
+                continue
             if self._stored_names.setdefault(usual, name) != name:
                 raise damaged(folder, f"{name!r:.80} and {self._stored_names[usual]!r:.80} name the same tensor")
-        self._taken: set[str] = set()
+            self._tensors[name] = tensor
+        packed = {name for name in self._tensors if name.endswith(("_proj_blocks", "_proj_scales"))}
+        require_known_types(folder, {name: tensor for name, tensor in self._tensors.items() if name not in packed})
+        if wrong := [name for name in packed if self._tensors[name].type != BYTES]:
+            raise damaged(folder, f"{min(wrong)!r:.80} is part of an MXFP4 tensor, but does not hold bytes")
 
     def __contains__(self, usual: str) -> bool:
         return usual in self._stored_names
@@ -84,30 +100,71 @@ class _StoredTensors:
         self._taken.add(name)
         return require_tensor(self._folder, self._tensors, name, shape)
 
-    def unused(self) -> set[str]:
-        return self._tensors.keys() - self._taken
+    def unused(self, spare: Iterable[str]) -> set[str]:
+        return self._tensors.keys() - self._taken - {self._stored_names.get(usual) for usual in spare}
+
+
+def _usual_name(name: str, renames: Mapping[str, str], is_multimodal: bool) -> str | None:
+    """None for what belongs to images or sound."""
+    if is_multimodal and (prefix := _TEXT_MODEL.match(name)):
+        name = name[prefix.end() :]
+    elif is_multimodal and not name.startswith(("lm_head.", "model.layers.", "model.embed_tokens.", "model.norm.")):
+        return None
+    usual = name if name.startswith(("model.", "lm_head.")) else f"model.{name}"  # saved without its head
+    for own, common in renames.items():
+        usual = usual.replace(own, common)
+    return usual
 
 
 def _optional_tensors(stated: FolderConfig, config: Config) -> set[str]:
     """Those that config.json calls for."""
     names = {f"blk.{layer}.{part}.bias" for layer in range(config.layers) for part in stated.choices.biases}
     names |= {f"blk.{layer}.ffn_gate.weight" for layer in stated.choices.dense_layers}
-    return names if stated.tied else names | {OUTPUT}
+    return names.union(stated.choices.tensors, () if stated.tied else (OUTPUT,))
 
 
-def _model_name(name: str) -> str:
-    part, kind = name.split(".")
-    return f"{_MODEL_NAMES[part]}.{kind}"
+@dataclass
+class _Source:
+    """See `families.family.Source`. GGUF's name is `part` and `ending`, and the folder's names start with `prefix`."""
 
+    part: str
+    ending: str
+    shape: Shape
+    prefix: str
+    stored: _StoredTensors
+    config: Config
+    fields: Fields
 
-def _layer_tensor(stored: _StoredTensors, name: str, shape: Shape, config: Config) -> Tensor:
-    _, layer, part, kind = name.split(".")
-    if part in _EXPERT_NAMES:
-        return _expert_tensor(stored, f"model.layers.{layer}.mlp.experts", _EXPERT_NAMES[part], shape)
-    tensor = stored.take(f"model.layers.{layer}.{_LAYER_NAMES[part]}.{kind}", shape)
-    if part in ("attn_q", "attn_k") and config.family.pairs == "neighbours":
-        return interleave_halves(tensor, config.head_width)
-    return tensor
+    @classmethod
+    def of(cls, name: str, shape: Shape, stored: _StoredTensors, config: Config, fields: Fields) -> Self:
+        layer = _LAYER_TENSOR.fullmatch(name)
+        within = layer[2] if layer else name
+        part = within.rpartition(".")[0] or within
+        return cls(
+            part, within[len(part) :], shape, f"model.layers.{layer[1]}." if layer else "", stored, config, fields
+        )
+
+    def usual_name(self) -> str:
+        names = {**_NAMES, **self.config.family.names}
+        return self.prefix + (names.get(self.part + self.ending) or names[self.part] + self.ending)
+
+    def read(self, *shape: int, name: str | None = None) -> Tensor:
+        return self.stored.take(self.prefix + name if name else self.usual_name(), shape or self.shape)
+
+    def has(self, name: str) -> bool:
+        return self.prefix + name in self.stored
+
+    def converted(self) -> Tensor:
+        family, name = self.config.family, self.part + self.ending
+        if conversion := family.conversions.get(name) or family.conversions.get(self.part):
+            return conversion(self)
+        if is_expert_stack(name):
+            return _expert_tensor(self.stored, f"{self.prefix}mlp.experts", _EXPERT_NAMES[self.part], self.shape)
+        if self.part in ("attn_q", "attn_k") and family.pairs == "neighbours":
+            return interleave_halves(self.read(), self.config.head_width)
+        if self.part.endswith("norm") and family.norms_lack_one:
+            return computed(self.read(), lambda gain: gain + np.float32(1))
+        return self.read()
 
 
 def _expert_tensor(stored: _StoredTensors, stem: str, projection: str, shape: Shape) -> Tensor:
@@ -123,7 +180,7 @@ def _expert_tensor(stored: _StoredTensors, stem: str, projection: str, shape: Sh
 
 def _tied_tensors(stored: _StoredTensors, shape: Shape) -> dict[str, Tensor]:
     """As in transformers, either name will do for a tied table, and two tables that differ are not tied."""
-    embedding_name, output_name = _model_name(EMBEDDING), _model_name(OUTPUT)
+    embedding_name, output_name = "model.embed_tokens.weight", "lm_head.weight"
     if output_name not in stored:
         return {EMBEDDING: stored.take(embedding_name, shape)}
     output = stored.take(output_name, shape)

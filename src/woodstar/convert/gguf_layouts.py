@@ -2,19 +2,33 @@
 
 import re
 from dataclasses import replace
+from itertools import accumulate
 
-from woodstar.convert.views import outputs_between, stack
+import numpy as np
+
+from woodstar.families.decoder import survey
+from woodstar.families.fields import MAX_LAYERS, Fields
 from woodstar.families.registry import config_of
 from woodstar.families.tensors import require_tensor
 from woodstar.formats.checkpoint import Checkpoint, Tensor
+from woodstar.formats.views import outputs_between, stack
 
-_BLOCK_TENSOR = re.compile(r"(blk\.[0-9]+)\.(.+)\.(weight|bias)")
+_BLOCK_TENSOR = re.compile(r"blk\.([0-9]{1,9})\.(.+)\.(weight|bias)")
+# Tensors that hold several projections' outputs, one after another.
+_FUSED = {
+    "attn_qkv": ("attn_q", "attn_k", "attn_v"),
+    "attn_qkv_gate": ("attn_qkv", "attn_gate"),
+    "ssm_beta_alpha": ("ssm_beta", "ssm_alpha"),
+    "ffn_gate_up_exps": ("ffn_gate_exps", "ffn_up_exps"),
+}
+_PER_LAYER_KEYS = ("_pattern", ".recurrent_layers", ".head_count_kv", ".feed_forward_length")
 
 
 def usual_layout(checkpoint: Checkpoint) -> Checkpoint:
+    checkpoint = _without_drafting_layers(checkpoint)
     path, stored = checkpoint.path, checkpoint.tensors
     tensors = dict(stored)
-    config = None
+    fused: dict[str, list[str]] = {}
 
     def substitute(old: list[str], new: dict[str, Tensor]) -> None:
         # A file that has both forms keeps them, and is refused for the tensors that go unused.
@@ -27,26 +41,44 @@ def usual_layout(checkpoint: Checkpoint) -> Checkpoint:
         match = _BLOCK_TENSOR.fullmatch(name)
         if not match:
             continue
-        block, part, kind = match.groups()
+        layer, part, kind = match.groups()
         if part == "ffn_gate_inp_shexp" and len(tensor.shape) == 1:
             tensors[name] = replace(tensor, shape=(1, *tensor.shape))
-        elif part == "attn_qkv":
-            config = config or config_of(checkpoint)
-            query, key = config.heads * config.head_width, config.kv_heads * config.head_width
-            require_tensor(path, stored, name, (query + 2 * key, config.width)[: 2 if kind == "weight" else 1])
-            bounds = {"q": (0, query), "k": (query, query + key), "v": (query + key, query + 2 * key)}
-            substitute([name], {f"{block}.attn_{x}.{kind}": outputs_between(tensor, *bounds[x]) for x in "qkv"})
-        elif part == "ffn_gate_up_exps" and kind == "weight":
-            config = config or config_of(checkpoint)
-            hidden = config.expert_width
-            require_tensor(path, stored, name, (config.experts, 2 * hidden, config.width))
-            gate, up = outputs_between(tensor, 0, hidden), outputs_between(tensor, hidden, 2 * hidden)
-            substitute([name], {f"{block}.ffn_gate_exps.weight": gate, f"{block}.ffn_up_exps.weight": up})
+        elif part in _FUSED:
+            fused[name] = [f"blk.{layer}.{each}.{kind}" for each in _FUSED[part]]
         elif part in ("ffn_gate.0", "ffn_up.0", "ffn_down.0") and len(tensor.shape) == 2:
             # Early Mixtral files have a tensor for each expert.
-            config = config or config_of(checkpoint)
-            stem = f"{block}.{part.removesuffix('.0')}"
-            names = [f"{stem}.{expert}.{kind}" for expert in range(config.experts or 1)]
+            stem = f"blk.{layer}.{part.removesuffix('.0')}"
+            names = [f"{stem}.{expert}.{kind}" for expert in range(config_of(checkpoint).experts or 1)]
             matrices = [require_tensor(path, stored, each, tensor.shape) for each in names]
             substitute(names, {f"{stem}_exps.{kind}": stack(matrices)})
+
+    shapes = survey(config_of(checkpoint), 1, set(tensors).union(*fused.values())).shapes if fused else {}
+    for name, parts in fused.items():
+        if all(part in shapes for part in parts):
+            first = shapes[parts[0]]
+            axis = max(len(first) - 2, 0)
+            ends = list(accumulate((shapes[part][axis] for part in parts), initial=0))
+            whole = require_tensor(path, stored, name, (*first[:axis], ends[-1], *first[axis + 1 :]))
+            substitute([name], {part: outputs_between(whole, *ends[i : i + 2]) for i, part in enumerate(parts)})
     return replace(checkpoint, tensors=tensors)
+
+
+def _without_drafting_layers(checkpoint: Checkpoint) -> Checkpoint:
+    """A file may end with layers that predict further tokens. They change no logit."""
+    prefix = f"{checkpoint.metadata.get('general.architecture')}."
+    keys = Fields(checkpoint.metadata, checkpoint.path, prefix)
+    if not keys.get("nextn_predict_layers"):
+        return checkpoint
+    count = keys.integer("block_count", most=MAX_LAYERS)
+    layers = count - keys.integer("nextn_predict_layers", most=count - 1)
+    metadata = {
+        key: value[:layers]
+        if key.startswith(prefix) and key.endswith(_PER_LAYER_KEYS) and isinstance(value, list | np.ndarray)
+        else value
+        for key, value in checkpoint.metadata.items()
+    }
+    metadata |= {f"{prefix}block_count": layers, f"{prefix}nextn_predict_layers": 0}
+    drafting = tuple(f"blk.{layer}." for layer in range(layers, count))
+    tensors = {name: tensor for name, tensor in checkpoint.tensors.items() if not name.startswith(drafting)}
+    return replace(checkpoint, metadata=metadata, tensors=tensors)

@@ -5,13 +5,15 @@ from dataclasses import replace
 import numpy as np
 
 from woodstar.errors import WoodstarError
-from woodstar.families.decoder import Architecture
+from woodstar.families.config import Config
+from woodstar.families.decoder import Architecture, survey
 from woodstar.families.registry import config_of
-from woodstar.families.rope import DIVISORS
-from woodstar.families.tensors import EMBEDDING, refuse_unused, require_tensor, tensor_shapes
-from woodstar.formats.blocks import dequantize
+from woodstar.families.rope import DIVISORS, LONG_DIVISORS, SHORT_DIVISORS, Rope
+from woodstar.families.tensors import EMBEDDING, is_expert_stack, refuse_unused, require_tensor
+from woodstar.formats.blocks import Floats, dequantize
 from woodstar.formats.checkpoint import Checkpoint
 from woodstar.formats.source_file import damaged
+from woodstar.runtime.plan import MAX_POSITIONS
 
 __all__ = ["Architecture", "describe"]
 
@@ -23,18 +25,14 @@ def describe(checkpoint: Checkpoint, experts_per_token: int | None = None) -> Ar
     if not tensors.get(EMBEDDING) or not tensors[EMBEDDING].rows:
         raise damaged(path, f"it has no embedding table, {EMBEDDING}")
     outputs = tensors[EMBEDDING].rows
-    shapes = tensor_shapes(config, outputs, tensors)
+    shapes, passed_over, kept = survey(config, outputs, tensors)
     for name, shape in shapes.items():
         require_tensor(path, tensors, name, shape)
-    refuse_unused(path, config.family.name, tensors.keys() - shapes.keys())
+    rope, folded = _with_divisors(checkpoint, config)
+    refuse_unused(path, config.family.name, tensors.keys() - {*shapes, *passed_over, *folded})
+    config = replace(config, rope=rope)
 
-    if shapes.pop(DIVISORS, None):
-        divisors = dequantize(tensors[DIVISORS].type, tensors[DIVISORS].read_rows(0, 1))[0]
-        if not np.all(divisors > 0):
-            raise damaged(path, f"{DIVISORS} holds a value that is not positive")
-        config = replace(config, rope=config.rope.slowed(divisors))
-
-    routed = any(len(shape) == 3 for shape in shapes.values())
+    routed = any(map(is_expert_stack, shapes))
     if not routed:
         config = replace(config, experts=0, experts_used=0)
     if experts_per_token is not None:
@@ -57,4 +55,22 @@ def describe(checkpoint: Checkpoint, experts_per_token: int | None = None) -> Ar
         experts_used=config.experts_used,
         config=config,
         shapes=shapes,
+        kept=kept,
     )
+
+
+def _with_divisors(checkpoint: Checkpoint, config: Config) -> tuple[Rope, tuple[str, ...]]:
+    """RoPE with the tensors that go into its frequencies, and their names."""
+    path, tensors, rope = checkpoint.path, checkpoint.tensors, config.rope
+
+    def read(name: str) -> Floats:
+        tensor = require_tensor(path, tensors, name, rope.frequencies.shape)
+        divisors: Floats = dequantize(tensor.type, tensor.read_rows(0, 1))[0]
+        if not np.all(divisors > 0):
+            raise damaged(path, f"{name} holds a value that is not positive")
+        return divisors
+
+    if LONG_DIVISORS in tensors and "longrope" in config.family.rope_types:
+        limit = config.keys.integer("rope.scaling.original_context_length", most=MAX_POSITIONS)
+        return rope.by_length(limit, read(SHORT_DIVISORS), read(LONG_DIVISORS)), (SHORT_DIVISORS, LONG_DIVISORS)
+    return (rope.slowed(read(DIVISORS)), (DIVISORS,)) if DIVISORS in tensors else (rope, ())

@@ -1,12 +1,16 @@
 """A model's architecture: its settings, its tensors, and the graph over them."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Container, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
-from woodstar.families.blocks import Weights, attention, experts, linear, mlp, norm, rotation, scaled
+from woodstar.families.blocks import scaled
 from woodstar.families.builder import Builder, Value
 from woodstar.families.config import Config
+from woodstar.families.scope import Scope
+from woodstar.families.survey import Survey
 from woodstar.families.tensors import EMBEDDING, OUTPUT, Shape
+from woodstar.runtime.plan import Cache, State
 
 
 @dataclass(frozen=True)
@@ -22,22 +26,37 @@ class Architecture:
     experts_used: int
     config: Config
     shapes: Mapping[str, Shape]  # of the weights that the graph uses
+    kept: Sequence[Cache | State]  # what its layers keep of a sequence
 
     def build(self, g: Builder) -> Value:
         """The logits of every token: [tokens, outputs]."""
-        config = self.config
-        values = {name: g.weight(name, *shape) for name, shape in self.shapes.items()}
-        values.setdefault(OUTPUT, values[EMBEDDING])  # tied
-        model = Weights(values)
+        return _logits(Scope(g, self.config, self.shapes), self.outputs)
 
-        turn = rotation(g, config.rope)
-        x = scaled(g.lookup(model[EMBEDDING], g.tokens), config.embedding_scale)
-        for number, window in enumerate(config.windows):
-            layer = Weights(values, f"blk.{number}.")
-            attended = attention(g, norm(g, x, layer, "attn_norm", config), layer, config, turn, window)
-            x = x + scaled(attended, config.residual_scale)
-            feed_forward = mlp if "ffn_gate.weight" in layer else experts
-            fed = feed_forward(g, norm(g, x, layer, "ffn_norm", config), layer, config)
-            x = x + scaled(fed, config.residual_scale)
-        logits = linear(g, norm(g, x, model, "output_norm", config), model, "output")
-        return logits if config.logit_divisor == 1 else logits / config.logit_divisor
+
+class Needs(NamedTuple):
+    shapes: dict[str, Shape]
+    passed_over: Collection[str]  # tensors that a checkpoint may hold besides
+    kept: Sequence[Cache | State]
+
+
+def survey(config: Config, outputs: int, present: Container[str]) -> Needs:
+    """`present` decides what is optional, such as biases, an output layer, and an MLP in place of experts."""
+    notes = Survey()
+    model = Scope(notes, config, present)
+    _logits(model, outputs)
+    return Needs(notes.shapes, model.passed_over, notes.kept)
+
+
+def _logits(model: Scope, outputs: int) -> Value:
+    g, config = model.g, model.config
+    x = scaled(g.lookup(model.weight(EMBEDDING, outputs, config.width), g.tokens), config.embedding_scale)
+    model.shared["outputs"] = outputs
+    for number in range(config.layers):
+        x = config.family.layer(replace(model, prefix=f"blk.{number}.", number=number), x)
+    x = model.norm(x, config.family.output_norm)
+    logits = model.biased(
+        g.linear(x, model.weight(OUTPUT if OUTPUT in model else EMBEDDING, outputs, x.width)), "output"
+    )
+    if config.logit_divisor != 1:
+        logits = logits / config.logit_divisor
+    return g.apply("tanh", logits / config.logit_cap) * config.logit_cap if config.logit_cap else logits

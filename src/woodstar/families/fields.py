@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from woodstar.errors import WoodstarError
+from woodstar.families.activations import ACTIVATIONS
 
 T = TypeVar("T")
 
@@ -43,6 +44,25 @@ class Fields:
             raise self.invalid(key, f"a whole number from {least} to {most:,}")
         return value
 
+    def integers(self, key: str, layers: int, default: int | None = None, *, least: int = 1) -> tuple[int, ...]:
+        """One for each layer, from a list or from one for all."""
+        if not isinstance(self.get(key), list):
+            return (self.integer(key, default, least=least),) * layers
+        entries = self._entries(key, layers)
+        return tuple(entries.integer(f"{key}[{i}]", least=least) for i in range(layers))
+
+    def numbers(self, key: str, count: int) -> tuple[float, ...]:
+        if not isinstance(values := self.get(key), list) or len(values) != count:
+            raise self.invalid(key, f"a list of {count} numbers")
+        entries = self._entries(key, count)
+        return tuple(entries.number(f"{key}[{i}]") for i in range(count))
+
+    def layer_numbers(self, key: str, default: list[int]) -> list[int]:
+        listed = self.get(key, default)
+        if not isinstance(listed, list) or any(type(layer) is not int for layer in listed):
+            raise self.invalid(key, "a list of layer numbers")
+        return listed
+
     def number(self, key: str, default: float | None = None, *, allow_zero: bool = False) -> float:
         """One that is positive and finite as f32."""
         value = self.get(key, default)
@@ -70,21 +90,43 @@ class Fields:
             raise self.invalid(key, f"one of {supported}")
         raise self.unsupported(key, f"It supports: {supported}.")
 
-    def per_layer(self, key: str, layers: int, choices: tuple[T, ...]) -> list[T]:
-        values = self.get(key)
-        if not isinstance(values, list) or len(values) != layers:
-            raise self.invalid(key, f"a list with an entry for each of the {layers} layers")
-        named = {f"{self._prefix}{key}[{i}]": value for i, value in enumerate(values)}
-        entries = Fields(named, self._path, self._prefix)
+    def activation(self, key: str, default: str) -> str:
+        return self.choice(key, ACTIVATIONS, default)
+
+    def per_layer(self, key: str, layers: int, choices: tuple[T, ...], *, allow_more: bool = False) -> list[T]:
+        entries = self._entries(key, layers, allow_more=allow_more)
         return [entries.choice(f"{key}[{i}]", choices) for i in range(layers)]
 
-    def section(self, key: str) -> "Fields":
-        """The fields of a nested object."""
+    def _entries(self, key: str, layers: int, *, allow_more: bool = False) -> "Fields":
+        values = self.get(key)
+        if not isinstance(values, list) or len(values[:layers] if allow_more else values) != layers:
+            raise self.invalid(key, f"a list with an entry for each of the {layers} layers")
+        return Fields({f"{self._prefix}{key}[{i}]": values[i] for i in range(layers)}, self._path, self._prefix)
+
+    def mapping(self, key: str) -> dict[str, Any]:
         values = self.get(key, {})
         if not isinstance(values, dict):
             raise self.invalid(key, "an object")
+        return values
+
+    def section(self, key: str) -> "Fields":
+        """The fields of a nested object."""
         prefix = f"{self._prefix}{key}."
-        return Fields({prefix + name: value for name, value in values.items()}, self._path, prefix)
+        return Fields({prefix + name: value for name, value in self.mapping(key).items()}, self._path, prefix)
+
+    def under(self, prefix: str) -> "Fields":
+        return Fields(self._values, self._path, self._prefix + prefix)
+
+    def with_defaults(self, defaults: Mapping[str, Any]) -> "Fields":
+        return self.updated({key: value for key, value in defaults.items() if self.get(key) is None})
+
+    def updated(self, changes: Mapping[str, Any]) -> "Fields":
+        """None removes a field."""
+        named = {self._prefix + key: value for key, value in changes.items()}
+        values = {
+            key: value for key, value in {**self._values, **named}.items() if value is not None or key not in named
+        }
+        return Fields(values, self._path, self._prefix)
 
     def invalid(self, key: str, expected: str) -> WoodstarError:
         return WoodstarError(f"{self._found(key)}, but it must be {expected}. Correct it, or get the model again.")

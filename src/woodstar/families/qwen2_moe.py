@@ -9,9 +9,7 @@ from woodstar.families.qwen2 import QWEN2, switched_window_keys
 
 def expert_choices(config: Fields, count_key: str) -> Choices:
     """The experts, and the layers that have a plain MLP instead."""
-    step, listed = config.integer("decoder_sparse_step", 1), config.get("mlp_only_layers", [])
-    if not isinstance(listed, list) or any(type(layer) is not int for layer in listed):
-        raise config.invalid("mlp_only_layers", "a list of layer numbers")
+    step, listed = config.integer("decoder_sparse_step", 1), config.layer_numbers("mlp_only_layers", [])
     dense = {layer for layer in range(config.integer("num_hidden_layers")) if (layer + 1) % step}.union(listed)
     keys = expert_keys(config, count_key, least=0) | {
         "expert_feed_forward_length": config.integer("moe_intermediate_size"),

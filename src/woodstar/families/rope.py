@@ -6,23 +6,39 @@ to f32 at the same steps as in transformers.
 
 import math
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
 from woodstar.families.fields import Fields
 from woodstar.formats.blocks import Floats
 
-# GGUF's tensor of a divisor for each frequency, which is how it stores Llama 3's scaling.
-DIVISORS = "rope_freqs.weight"
+# GGUF's tensors of a divisor for each frequency: for Llama 3's and Gemma 4's scaling, and for LongRoPE's.
+DIVISORS, SHORT_DIVISORS, LONG_DIVISORS = "rope_freqs.weight", "rope_factors_short.weight", "rope_factors_long.weight"
+UNTURNED = 1e30  # the divisor of a pair that does not turn
 
 
-@dataclass(frozen=True)
+class Long(NamedTuple):
+    """The frequencies for every token of a sequence that is longer than `limit`."""
+
+    limit: int
+    frequencies: Floats
+
+
+@dataclass(frozen=True, eq=False)
 class Rope:
-    frequencies: Floats  # radians per position: [head width / 2]
+    frequencies: Floats  # radians per position, for each pair that turns
     magnitude: float  # multiplies cos and sin
+    unscaled_periods: Floats
+    long: Long | None = None
 
     def slowed(self, divisors: Floats) -> "Rope":
-        return replace(self, frequencies=self.frequencies / divisors)
+        return replace(self, frequencies=np.where(divisors < UNTURNED / 2, self.frequencies / divisors, np.float32(0)))
+
+    def by_length(self, limit: int, short: Floats, long: Floats) -> "Rope":
+        with np.errstate(over="ignore", divide="ignore"):
+            short, long = (np.reciprocal(divisors * self.unscaled_periods) for divisors in (short, long))
+        return replace(self, frequencies=short, long=Long(limit, long))
 
 
 def periods(theta: float, head_width: int) -> Floats:
@@ -35,10 +51,15 @@ def yarn_magnitude(factor: float, strength: float = 1) -> float:
     return 1 + 0.1 * strength * math.log(factor) if factor > 1 else 1.0
 
 
-def read_rope(keys: Fields, head_width: int, context: int) -> Rope:
+def read_rope(keys: Fields, head_width: int, context: int, *, allows_long: bool = False) -> Rope:
+    """`head_width` counts only the values that turn."""
     theta = keys.number("rope.freq_base", 10000)
-    kind = keys.choice("rope.scaling.type", ("none", "linear", "yarn"), "linear")
-    factor = 1.0 if kind == "none" else keys.number_or("rope.scaling.factor", keys.number_or("rope.scale_linear", 1))
+    kind = keys.choice("rope.scaling.type", ("none", "linear", "longrope" if allows_long else "yarn"), "linear")
+    factor = (
+        1.0
+        if kind in ("none", "longrope")
+        else keys.number_or("rope.scaling.factor", keys.number_or("rope.scale_linear", 1))
+    )
     magnitude = keys.number("rope.scaling.attn_factor", 1)
     with np.errstate(over="ignore", divide="ignore", invalid="ignore"):
         if kind == "yarn":
@@ -49,13 +70,12 @@ def read_rope(keys: Fields, head_width: int, context: int) -> Rope:
             frequencies /= factor
     if not np.isfinite(frequencies).all():
         raise keys.invalid("rope.freq_base", f"a number that gives finite frequencies when scaled by {factor}")
-    return Rope(frequencies, magnitude)
+    return Rope(frequencies, magnitude, periods(theta, head_width))
 
 
 def _yarn_frequencies(keys: Fields, theta: float, head_width: int, factor: float, context: int) -> Floats:
     """Pairs that turn often within the original context keep their speed, slow ones are slowed, and the rest blend."""
     keys.choice("rope.scaling.yarn_ext_factor", (1, -1), 1)  # -1 stands for the default
-    keys.choice("rope.scaling.yarn_log_multiplier", (0,), 0)
     original = keys.number_or("rope.scaling.original_context_length", context)
     if theta == 1:
         raise keys.invalid("rope.freq_base", "other than 1 with YaRN")

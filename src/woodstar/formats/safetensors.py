@@ -16,7 +16,8 @@ SINGLE_NAME = "model.safetensors"
 INDEX_NAME = "model.safetensors.index.json"
 MAX_RANK = 8
 
-_FLOATS = {name.upper(): BLOCK_TYPES[name] for name in ("f32", "f16", "bf16")}
+BYTES = BlockType("u8", 1, 1)  # which is how MXFP4's codes and scales are stored
+_TYPES = {name.upper(): BLOCK_TYPES[name] for name in ("f32", "f16", "bf16")} | {"U8": BYTES}
 
 
 def weight_files(folder: Path) -> list[Path]:
@@ -86,12 +87,12 @@ def read_safetensors(path: Path) -> dict[str, Tensor]:
             case {"dtype": str(dtype), "shape": shape, "data_offsets": [begin, end]} if (
                 dtype.isidentifier() and _are_sizes(shape) and _are_sizes([begin, end]) and begin <= end
             ):
-                block_type = _FLOATS.get(dtype) or BlockType(dtype.lower()[:20], 1, 0)
+                block_type = _TYPES.get(dtype) or BlockType(dtype.lower()[:20], 1, 0)
                 offset, size = 8 + header_size + begin, end - begin
             case _:
                 raise damaged(path, f"the tensor {name!r:.80} has no valid dtype, shape and data_offsets")
         tensor = tensors[name] = file.tensor(offset, tuple(shape) or (1,), block_type)
-        if dtype in _FLOATS and tensor.nbytes != size:
+        if dtype in _TYPES and tensor.nbytes != size:
             raise damaged(path, f"the tensor {name!r:.80} has {size:,} bytes, but its shape needs {tensor.nbytes:,}")
         extents.append((offset, size, name))
     require_tensors_fit(file, extents)

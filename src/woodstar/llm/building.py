@@ -8,6 +8,7 @@ import numpy as np
 
 from woodstar.compiler import compile_llm
 from woodstar.families import Architecture, describe
+from woodstar.families.registry import TEXT_ONLY_KEY
 from woodstar.formats.checkpoint import Checkpoint
 from woodstar.llm.chat import read_template
 from woodstar.llm.defaults import read_defaults
@@ -44,6 +45,7 @@ def build_manifest(
         step_cost=_step_cost(architecture, layout),
         layout=layout,
         plan=plan,
+        text_only=checkpoint.path.is_dir() and TEXT_ONLY_KEY in checkpoint.metadata,
     )
 
 
@@ -66,5 +68,5 @@ def _step_cost(architecture: Architecture, layout: Layout) -> StepCost:
     if not architecture.experts:
         return StepCost()
     routed = architecture.experts_used / architecture.experts
-    experts = sum(tensor.size for tensor in layout.tensors if len(tensor.shape) == 3)
+    experts = sum(tensor.size for tensor in layout.expert_stacks)
     return StepCost(routed, routed * experts / (routed * experts + layout.size - experts))

@@ -8,6 +8,7 @@ from typing import Any
 from woodstar.convert import open_checkpoint
 from woodstar.errors import WoodstarError
 from woodstar.families import Architecture, describe
+from woodstar.families.tensors import is_expert_stack
 from woodstar.formats.blocks import BLOCK_TYPES
 from woodstar.formats.bundle import Bundle, bundle_kind
 from woodstar.formats.checkpoint import Tensor
@@ -17,6 +18,7 @@ from woodstar.formats.safetensors import read_weights
 from woodstar.llm.bundled import read_checkpoint
 from woodstar.llm.loading import refuse_changes
 from woodstar.runtime import _native
+from woodstar.runtime.plan import Cache, State
 from woodstar.store import resolve
 
 # The KV store's granules; see native/runtime/kv.h.
@@ -102,24 +104,30 @@ def _bytes_in_panels(tensor: Tensor) -> int:
 
 
 def _needs(architecture: Architecture, tensors: Mapping[str, Tensor], context: int | None, kv_type: str) -> Needs:
-    config, block = architecture.config, BLOCK_TYPES[kv_type]
-    context = context or architecture.context
-    # A stack of experts has three axes, and a token meets only some of the stack.
+    block, context = BLOCK_TYPES[kv_type], context or architecture.context
+    # A token meets only some of a stack of experts.
     active = sum(
-        prod(shape[1:]) * architecture.experts_used if len(shape) == 3 else prod(shape)
-        for shape in architecture.shapes.values()
+        prod(shape[1:]) * architecture.experts_used if is_expert_stack(name) else prod(shape)
+        for name, shape in architecture.shapes.items()
     )
-    values = 2 * config.kv_heads * _round_up(config.head_width, _TILE_DIMENSIONS)
-    position_bytes = values // block.block_values * block.block_bytes  # in one layer
-    # A window seldom starts where a page does.
-    kept = (context if window is None else min(context, window + _PAGE_POSITIONS) for window in config.windows)
+    caches = [kept for kept in architecture.kept if isinstance(kept, Cache)]
+    state_bytes = sum(4 * kept.values for kept in architecture.kept if isinstance(kept, State))
+
+    def position_bytes(cache: Cache) -> int:
+        values = sum(_round_up(width, _TILE_DIMENSIONS) for width in (cache.key_width, cache.value_width))
+        return cache.heads * values // block.block_values * block.block_bytes
+
+    def positions(cache: Cache) -> int:
+        # A window seldom starts where a page does.
+        return _round_up(min(context, cache.window + _PAGE_POSITIONS) if cache.window else context, _PAGE_POSITIONS)
+
     return Needs(
         architecture,
         add_up((tensors[name] for name in architecture.shapes), _bytes_in_panels),
         active,
         context,
-        position_bytes * sum(_round_up(positions, _PAGE_POSITIONS) for positions in kept),
-        position_bytes * architecture.layers,
+        sum(position_bytes(cache) * positions(cache) for cache in caches) + _native.MOST_CHUNKS * state_bytes,
+        sum(map(position_bytes, caches)),
     )
 
 

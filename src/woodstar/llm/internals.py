@@ -43,6 +43,7 @@ def read_all(llm: LLM, token_ids: Sequence[int]) -> None:
     # The last layer leaves out the tokens whose logits are not wanted.
     logits = scheduler._logits[: scheduler.batch_tokens]
     with closing(scheduler.store.new_sequence()) as sequence, Bar("Reading", len(token_ids), unit="tokens") as bar:
+        sequence.expect(len(token_ids))
         for start in range(0, len(token_ids), len(logits)):
             chunk = token_ids[start : start + len(logits)]
             scheduler.context.step([(sequence, chunk, len(chunk))], logits[: len(chunk)])

@@ -15,7 +15,7 @@ from woodstar.formats.quants import explicit_quant
 from woodstar.llm import weights
 from woodstar.llm.budget import Budget, Needs, plan_budget
 from woodstar.llm.manifest import Manifest
-from woodstar.progress import note
+from woodstar.progress import note, note_text_only
 from woodstar.store import Source, cache, resolve
 from woodstar.store.fingerprints import file_identity
 from woodstar.store.sizes import show_size
@@ -108,6 +108,8 @@ def load_model(
     vocab = load_vocab(words) if manifest.has_tokenizer else None
     if not weights_entry.find():
         checkpoint()  # now, so that the budget counts its memory
+    elif cached and cached.text_only:  # opening the folder says so otherwise
+        note_text_only(source.path)
     budget = plan_budget(source.name, manifest, needs, vocab_bytes=len(image_bytes(vocab)) if vocab else 0)
     end = layout.resident if budget and budget.pool_bytes else layout.size
 

@@ -25,6 +25,7 @@ class Manifest:
     step_cost: StepCost
     layout: Layout
     plan: bytes
+    text_only: bool = False  # it is part of a multimodal model
 
     def choices_with(self, vocab: Vocab | None) -> int:
         return min(self.choices, self.outputs if vocab is None else len(vocab))

@@ -63,22 +63,37 @@ class Prefixes:
             self.forget()  # this request will take its place, so what it can't use need not stay in memory beside it
         if not request.has_read_prompt:
             request.cached = 0
-        for shared, state in sorted(matches, key=lambda match: -match[0]):
-            if shared and (loan := state.sequence.fork()).rewind(shared):
+        request.shared = max((shared for shared, _ in matches), default=0)
+        usable = [(state.sequence.resumable(shared), state) for shared, state in matches]
+        for length, state in sorted(usable, key=lambda match: -match[0]):
+            if not length:
+                return
+            loan = state.sequence.fork()
+            loan.expect(len(request.tokens))
+            if loan.rewind(length):
                 request.sequence = loan
+                request.keep_snapshots()
                 if not request.has_read_prompt:
-                    request.cached = shared
-                if shared > state.length // 2:
+                    request.cached = length
+                if length > state.length // 2:
                     self._kept = sorted(self._kept, key=lambda kept: kept is state)
                 return
 
 
-def will_be_read(request: Request, reading: Iterable[Request]) -> bool:
-    """Whether another prompt is about to compute a page or more that this one could then borrow."""
-    return isinstance(request, Generation) and any(
-        length + PAGE <= request.settled and tokens[: length + PAGE] == request.tokens[: length + PAGE]
-        for tokens, length, _ in _states(reading)
-    )
+def waits_for_reader(request: Request, reading: Iterable[Request]) -> bool:
+    """Whether another prompt is about to compute a page or more that this one could then borrow.
+
+    That prompt is asked for a snapshot where the two part.
+    """
+    for reader in reading if isinstance(request, Generation) else ():
+        for tokens, length, _ in _states([reader]):
+            end = length + PAGE
+            if isinstance(reader, Generation) and end <= request.settled and tokens[:end] == request.tokens[:end]:
+                if reader.shared <= length:  # or else others are waiting for an earlier one
+                    reader.shared = shared_length(tokens, request.tokens, min(len(tokens), request.settled))
+                    reader.keep_snapshots()
+                return True
+    return False
 
 
 def _states(requests: Iterable[Request]) -> list[_State]:

@@ -104,6 +104,7 @@ class Generation(Request):
         self.read = len(tokens)  # how many of the tokens the caller has seen
         self.stopped = False  # the caller has read to an end, perhaps a stop string
         self.cached = 0
+        self.shared = 0  # how many of its tokens another prompt is known to begin with too
         self.logprobs: list[Logprob] = []  # if asked for, of each new token
         self.prompt_logprobs: list[Logprob] = []  # and of the prompt's, after the first
         self.prompt_seconds = 0.0
@@ -159,6 +160,11 @@ class Generation(Request):
             self._fail_on_logits(self.settled)
             return False
         return True
+
+    def keep_snapshots(self) -> None:
+        """Where later prompts are likely to part from this one. Windows and recurrent layers can go on only there."""
+        assert self.sequence is not None
+        self.sequence.keep_snapshots(self.shared, self.prompt_length)
 
     def free(self) -> None:
         super().free()

@@ -23,7 +23,7 @@ def layer_of(weight: str) -> str:
 
 
 def experts_by_layer(layout: Layout) -> dict[str, int]:
-    return {layer_of(tensor.name): tensor.shape[0] for tensor in layout.tensors if len(tensor.shape) == 3}
+    return {layer_of(tensor.name): tensor.shape[0] for tensor in layout.expert_stacks}
 
 
 @dataclass(frozen=True)
@@ -61,5 +61,5 @@ class Routing:
         """For each expert of each stack, in the plan's order: the share of the tokens that chose it."""
         if {layer: len(counts) for layer, counts in self.layers.items()} != experts_by_layer(layout):
             raise WoodstarError(f"The routing is for a model with other layers or experts than {name}.")
-        stacks = (self.layers[layer_of(tensor.name)] for tensor in layout.tensors if len(tensor.shape) == 3)
+        stacks = (self.layers[layer_of(tensor.name)] for tensor in layout.expert_stacks)
         return np.array([count / self.tokens for counts in stacks for count in counts], np.float32)

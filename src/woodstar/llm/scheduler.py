@@ -11,7 +11,7 @@ from weakref import WeakSet
 import numpy as np
 
 from woodstar.errors import WoodstarError
-from woodstar.llm.prefix import Prefixes, will_be_read
+from woodstar.llm.prefix import Prefixes, waits_for_reader
 from woodstar.llm.requests import PAGE, Caller, Generation, Request
 from woodstar.llm.turn import Turn, forking
 from woodstar.runtime import _native
@@ -63,7 +63,7 @@ class Scheduler:
         """Bound the KV state, before any request has come. Returns the most tokens that a sequence can have."""
         from woodstar.llm.sharing import KvBudget
 
-        self._budget = KvBudget(self.store, self._prefix, kv_bytes, self.store.page_bytes)
+        self._budget = KvBudget(self.store, self._prefix, kv_bytes, self.store.page_bytes, self.store.chunk_bytes)
         return self._budget.longest_sequence
 
     def share(self, kv_bytes: int) -> int:
@@ -166,17 +166,19 @@ class Scheduler:
         tokens, sequence, drafter, requests = request.tokens, request.sequence, request.drafter, self._requests
         if sequence is None or len(tokens) == request.prompt_length or request.finished:
             return False
-        if sequence.length != len(tokens) - 1 and self._align(request).length != len(tokens) - 1:
+        is_aligned = sequence.length == len(tokens) - 1 < sequence.reach
+        if not is_aligned and self._align(request).length != len(tokens) - 1:
             return False
         step, logits, row = self.context.step, self._first_logits, self._first_row
-        ends, limit = request.end_tokens, len(tokens) + 1 if request.caller.eager else request.limit
+        ends, last = request.end_tokens, min(request.limit, sequence.reach + 1)
+        limit = len(tokens) + 1 if request.caller.eager else last
         if self._budget is not None:
-            if (free := self._budget.free_pages) <= 0:
+            if (free := self._budget.free_pages_for(2)) <= 0:
                 return False
             limit = min(limit, len(tokens) + 1 + (free - 1) * PAGE)
         start = perf_counter()
         try:
-            while not (drafter is not None and drafter.draft(request.limit - len(tokens) - 1, 1)):
+            while not (drafter is not None and drafter.draft(last - len(tokens) - 1, 1)):
                 step([(sequence, tokens[-1:], 1)], logits)
                 if not request.choose(row) or len(tokens) == limit or tokens[-1] in ends:
                     return True
@@ -222,7 +224,8 @@ class Scheduler:
             tokens = generation.tokens[-1:]
             if generation.drafter is not None:
                 room = min(self.batch_tokens, MAX_ROWS - len(reading)) - rows
-                tokens += generation.drafter.draft(min(room, generation.limit - len(generation.tokens) - 1), rows)
+                left = min(generation.limit - 1, sequence.reach) - len(generation.tokens)
+                tokens += generation.drafter.draft(min(room, left), rows)
                 rows += len(tokens) - 1
             requests.append(generation)
             work.append((sequence, tokens, len(tokens)))
@@ -257,7 +260,7 @@ class Scheduler:
             elif not request.paused:
                 live.append(request)
         for request in live[:MAX_SEQUENCES]:
-            if request.sequence is None and will_be_read(request, reading):
+            if request.sequence is None and waits_for_reader(request, reading):
                 continue
             length = self._align(request).length
             if self._budget is not None and not self._budget.admit(request, decoding + reading, self._requests):
@@ -276,7 +279,10 @@ class Scheduler:
             self._prefix.lend(request, self._requests.copy())
         if request.sequence is None:
             request.sequence = self.store.new_sequence()
+            if isinstance(request, Generation):
+                request.keep_snapshots()
         sequence = request.sequence
+        sequence.expect(len(request.tokens))
         if sequence.length > request.settled and not sequence.rewind(request.settled):
             raise AssertionError("a sequence can always be rewound within its latest step")
         return sequence

@@ -17,24 +17,27 @@ _FIRST_CHUNK, _LEAST_CHUNK, _CHUNK_MULTIPLE = 32, 16, 8
 class KvBudget:
     """Requests get pages in order of arrival. One that loses its pages computes them again, with the same result."""
 
-    def __init__(self, store: _native.KvStore, prefixes: Prefixes, limit: int, page_bytes: int) -> None:
-        self._store, self._prefixes, self._limit, self._page_bytes = store, prefixes, limit, page_bytes
+    def __init__(
+        self, store: _native.KvStore, prefixes: Prefixes, limit: int, page_bytes: int, chunk_bytes: int = 0
+    ) -> None:
+        self._store, self._prefixes, self._limit = store, prefixes, limit
+        self._page_bytes, self._chunk_bytes = max(page_bytes, 1), chunk_bytes  # a model may have no attention
 
     @property
     def longest_sequence(self) -> int:
-        """It leaves a page for drafts, and one for copying a shared page."""
-        return max(0, self._limit // self._page_bytes - 2) * PAGE
+        """It leaves a page for drafts, one for copying a shared page, and the most that recurrent state takes."""
+        return max(0, (self._limit - _native.MOST_CHUNKS * self._chunk_bytes) // self._page_bytes - 2) * PAGE
 
-    @property
-    def free_pages(self) -> int:
-        return (self._limit - self._store.bytes_in_use) // self._page_bytes
+    def free_pages_for(self, chunks: int) -> int:
+        """Beside so many more pages of recurrent state."""
+        return (self._limit - self._store.bytes_in_use - chunks * self._chunk_bytes) // self._page_bytes
 
     def admit(self, request: Request, admitted: list[Request], everyone: list[Request]) -> bool:
         """Make room for the rest of its prompt, or its next token: from kept prefixes, then from later requests."""
-        wanted = sum(map(_pages_wanted, (*admitted, request)))
+        wanted, chunks = (sum(map(count, (*admitted, request))) for count in (_pages_wanted, _chunks_wanted))
         if not request.computed:
             wanted += len(admitted)  # or else it would be started only to be put back
-        while self.free_pages < wanted:
+        while self.free_pages_for(chunks) < wanted:
             if self._prefixes.forget_oldest():
                 continue
             place = everyone.index(request)
@@ -50,6 +53,11 @@ def _pages_wanted(request: Request) -> int:
     """A page that is partly filled may be shared, and then has to be copied."""
     whole = 0 if request.sequence is None else request.sequence.length // PAGE
     return -(-(len(request.tokens) + MAX_DRAFT) // PAGE) - whole
+
+
+def _chunks_wanted(request: Request) -> int:
+    """A token with its draft may copy a shared page and start the next. A prompt may also pass its snapshots."""
+    return 2 if _unread(request) <= 1 else _native.MOST_CHUNKS
 
 
 class Pace:

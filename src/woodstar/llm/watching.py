@@ -54,7 +54,7 @@ def trace_routes(llm: LLM, tokens: Sequence[int]) -> dict[str, NDArray[np.int32]
     layers = experts_by_layer(llm._manifest.layout)
     if not layers:
         raise WoodstarError(f"{internals.name(llm)} has no experts, so there is no routing to show.")
-    stacks = {layer_of(x.name): x.name for x in llm._manifest.layout.tensors if len(x.shape) == 3}.values()
+    stacks = {layer_of(x.name): x.name for x in llm._manifest.layout.expert_stacks}.values()
     seen: dict[str, list[NDArray[Any]]] = defaultdict(list)
 
     def record(kernel: str, _: str, weights: list[str], inputs: Inputs, __: Outputs) -> None:

@@ -60,6 +60,10 @@ class Layout:
     def pageable(self) -> list[Stored]:
         return [tensor for tensor in self.tensors if tensor.offset >= self.resident]
 
+    @property
+    def expert_stacks(self) -> list[Stored]:
+        return [tensor for tensor in self.pageable if len(tensor.shape) == 3]
+
     def before(self, end: int) -> list[Stored]:
         """In the block's order."""
         return sorted((tensor for tensor in self.tensors if tensor.offset < end), key=lambda tensor: tensor.offset)

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from woodstar.errors import WoodstarError
-from woodstar.families.registry import FAMILY_KEY
+from woodstar.families.registry import FAMILY_KEY, TEXT_ONLY_KEY
 from woodstar.families.tensors import EMBEDDING
 from woodstar.formats.checkpoint import Checkpoint
 from woodstar.formats.quants import FIXED_RECIPES
@@ -29,7 +29,7 @@ def standalone(source: Source, checkpoint: Checkpoint, vocab: Vocab | None) -> C
         metadata |= {"general.type": "model", "general.name": Path(source.name).name} | _sampling(checkpoint)
         kinds |= {f"general.sampling.{key}": _INT32 for key in ("top_k", "penalty_last_n")}
         metadata |= {"tokenizer.ggml.model": "none"} if vocab is None else _tokenizer(source, checkpoint, vocab)
-    if own := [key for key in metadata if key.startswith("woodstar.") and key != FAMILY_KEY]:
+    if own := [key for key in metadata if key.startswith("woodstar.") and key not in (FAMILY_KEY, TEXT_ONLY_KEY)]:
         note(f"GGUF has no key for {', '.join(own)}. Other engines will ignore that, and give other answers.")
     metadata |= {"general.quantization_version": 2, _FILE_TYPE: 0}
     return replace(checkpoint, metadata=metadata, value_kinds=kinds)

@@ -3,27 +3,35 @@
 These are the kernels of language models; the others have their operands beside their code (native/kernels/general.h).
 Tensors are contiguous and row-major, and f32 unless marked; `?` marks an input that may be None.
 
-| Kernel       | Inputs                                            | Parameters          | Outputs                   |
-|--------------|---------------------------------------------------|---------------------|---------------------------|
-| gather       | table [n, c] (f32, i32 or packed), ids i32 [r]    |                     | [r, c] (f32 if packed)    |
-| map          | program, then arguments                           |                     | [r, c]                    |
-| sum          | x [r, c]                                          |                     | [r, 1]                    |
-| softmax      | x [r, c]                                          |                     | [r, c]                    |
-| top_k        | x [r, c]                                          |                     | values [r, k], i32 [r, k] |
-| rms_norm     | x [r, c], gain [c]                                | epsilon             | [r, c]                    |
-| weighted_sum | x [r, k, c], weights [r, k]                       |                     | [r, c]                    |
-| rope         | x [t, h, d], cos [t, n], sin [t, n]               | pairs               | [t, h, d]                 |
-| attention    | q [t, h, d], k [t, g, d], v [t, g, e], cos?, sin? | cache, scale, pairs | [t, h, e]                 |
-| dot          | x [r, n], gain?, chosen?, then for each output:   | epsilon, then for   | each [r, c]; with         |
-|              | program?, matrices, arguments                     | each output, counts | `chosen`, [t * k, c]      |
-|              |                                                   | of those last two   |                           |
+| Kernel        | Inputs                                            | Parameters          | Outputs                   |
+|---------------|---------------------------------------------------|---------------------|---------------------------|
+| gather        | table [n, c] (f32, i32 or packed), ids i32 [r]    |                     | [r, c] (f32 if packed)    |
+| map           | program, then arguments                           |                     | [r, c]                    |
+| sum           | x [r, c]                                          |                     | [r, 1]                    |
+| softmax       | x [r, c]                                          |                     | [r, c]                    |
+| top_k         | x [r, c]                                          |                     | values [r, k], i32 [r, k] |
+| grouped_top_k | x [r, c], bias [c]                                | groups, groups used | values [r, k], i32 [r, k] |
+| rms_norm      | x [r, c], gain [c]                                | epsilon             | [r, c]                    |
+| weighted_sum  | x [r, k, c], weights [r, k]                       |                     | [r, c]                    |
+| rope          | x [t, h, d], cos [t, n], sin [t, n]               | pairs               | [t, h, d]                 |
+| is_long       |                                                   |                     | [t, 1]                    |
+| attention     | q [t, h, d], k? [t, g, d], v? [t, g, e], cos?,    | cache, scale, pairs | [t, h, e]                 |
+|               | sin?, and perhaps sinks? [h], places? i32 [t]     |                     |                           |
+| convolve      | x [t, c], taps [c, n]                             | state               | [t, c]                    |
+| delta_rule    | qkv [t, 2gd + he], decay [t, h], strength [t, h]  | state, g, d         | [t, h, e]                 |
+| dot           | x [r, n], gain?, chosen?, then for each output:   | epsilon, then for   | each [r, c]; with         |
+|               | program?, matrices, arguments                     | each output, counts | `chosen`, [t * k, c]      |
+|               |                                                   | of those last two   |                           |
 
 `map`: an argument is f32 or i32 (read as f32), and [r, c], [1, c], [r, 1] or [1, 1]. See `encode_program`.
 `top_k`: largest first, and NaN before all; among equals the lower index comes first.
-`attention`: with `cos` and `sin` it first rotates q and k as `rope` does. `cache` indexes `Plan.caches`.
+`attention`: with `cos` and `sin` it first rotates q and k as `rope` does. `cache` indexes `Plan.caches`, as
+`state` does. Without k and v it reads what an earlier call has stored, and then q may be for only some of the step's
+tokens, whose `places` rise.
 `dot`: with `gain` it first applies `rms_norm`. An output has one or two packed matrices [c, n]. Its program gets the
 products and then the arguments, which are as `map`'s; without a program the one product is the output. With `chosen`,
-i32 [t, k], the matrices are [experts, c, n], and x has t or t * k rows.
+i32 [t, k], the matrices are [experts, c, n], and x has t or t * k rows. Without it, x's rows take a stack's
+matrices in turn.
 
 A stack of experts, or a table that only `gather` reads, may be paged. native/kernels/paging.c has two more kernels for
 that.
@@ -33,7 +41,7 @@ import struct
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, Self, TypeAlias
 
 import numpy as np
 
@@ -54,6 +62,10 @@ MAX_CALL_PARAMETERS = 32
 MAX_NESTING = 64  # of repeats
 PANEL_COLUMNS = 32
 MAX_PROGRAM_VALUES = 32  # arguments and instructions together
+MAX_TAPS = 16
+MAX_EXPERT_GROUPS = 256
+MAX_POSITIONS = 2**24
+CHUNK_POSITIONS = 32  # of a page of recurrent state
 MAX_DOT_OUTPUTS = 4
 MAX_DOT_MATRICES = 2  # for one output
 
@@ -153,7 +165,7 @@ class Entry:
 
     Its inputs are `tokens` i32 [tokens], `positions` i32 [tokens] and `rows` i32 [rows], which lists the tokens that
     need logits and may be empty. Its output is `logits` f32 [rows, outputs]. The sequences' offsets and page tables
-    reach `attention` beside the operands.
+    reach the kernels beside the operands.
     """
 
     name: str
@@ -187,6 +199,32 @@ class Cache:
 
 
 @dataclass(frozen=True)
+class State:
+    """The f32 values that one recurrent layer's call has in a page. Its kernel's file describes them."""
+
+    values: int
+
+    @classmethod
+    def of_convolution(cls, channels: int, taps: int) -> Self:
+        return cls((taps - 1 + CHUNK_POSITIONS) * channels)
+
+    @classmethod
+    def of_delta_rule(cls, heads: int, key_width: int, value_width: int) -> Self:
+        padded = value_width + -value_width % PANEL_COLUMNS
+        return cls(heads * ((key_width + CHUNK_POSITIONS) * padded + (key_width + 1) * CHUNK_POSITIONS))
+
+
+@dataclass(frozen=True)
+class ShortLimit:
+    """`is_long` gives 1 for every token of a sequence that is to have more tokens than this."""
+
+    length: int
+
+
+Kept: TypeAlias = Cache | State | ShortLimit
+
+
+@dataclass(frozen=True)
 class Plan:
     """`weights` are in order of first use, which is the order to store them in.
 
@@ -196,7 +234,7 @@ class Plan:
     entries: tuple[Entry, ...]
     weights: tuple[Weight, ...] = ()
     constants: tuple[bytes, ...] = ()
-    caches: tuple[Cache, ...] = ()
+    caches: tuple[Kept, ...] = ()
     text: bytes = b""
 
     @property
@@ -207,9 +245,18 @@ class Plan:
 
 def pageable_weights(plan: Plan) -> set[str]:
     """The stacks of experts, and the tables that nothing but `gather` reads."""
-    calls = (call for entry in plan.entries for call in calls_in(entry.stages) if call.kernel != "gather")
-    others = {x.index for call in calls for x in call.inputs if x and x.space is Space.WEIGHT}
-    return {x.name for index, x in enumerate(plan.weights) if x.packed and (len(x.shape) == 3 or index not in others)}
+    needed = {
+        x.index
+        for entry in plan.entries
+        for call in calls_in(entry.stages)
+        for x in call.inputs
+        if x and x.space is Space.WEIGHT and not _reads_in_part(call)
+    }
+    return {x.name for index, x in enumerate(plan.weights) if x.packed and index not in needed}
+
+
+def _reads_in_part(call: Call) -> bool:
+    return call.kernel in ("gather", "expect") or (call.kernel == "dot" and call.inputs[2] is not None)
 
 
 def calls_in(stages: Iterable[Stage]) -> Iterator[Call]:
@@ -236,6 +283,8 @@ class Opcode(IntEnum):
     ERF = 10
     COS = 11
     SIN = 12
+    EXP = 13
+    LOG1P = 14
 
 
 def encode_program(instructions: Sequence[tuple[Opcode, *tuple[float, ...]]]) -> bytes:

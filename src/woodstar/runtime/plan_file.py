@@ -5,7 +5,7 @@ Everything is a little-endian 64-bit word, and a list is its length and then its
     plan      = "WSPLAN\\0\\0", version, [blob], text, [weight], [cache], slots, functions, [entry]
     blob      = length, bytes padded to a word            the constants, the text, then every name
     weight    = name, type, packed, [number]
-    cache     = heads, key width, value width, window
+    cache     = heads, key width, value width, window | 0, a state's values, 0, 0 | 0, 0, a limit of short sequences, 0
     entry     = name, [size], [port], range, [port], range, [stage]           inputs, then outputs
     size      = operator, left, right                     operands are earlier sizes
     range     = first, end                                the sizes to work out at this point of a run
@@ -27,9 +27,11 @@ from contextlib import contextmanager
 from typing import TypeVar
 
 from woodstar.runtime.plan import (
+    Cache,
     Call,
     Clusters,
     Entry,
+    Kept,
     Operand,
     Plan,
     Port,
@@ -37,6 +39,7 @@ from woodstar.runtime.plan import (
     Size,
     Space,
     Stage,
+    State,
     Task,
     Weight,
     calls_in,
@@ -63,6 +66,12 @@ def is_current(plan: bytes) -> bool:
 
 def _listed(items: Sequence[Item], encode: Callable[[Item], Words]) -> Words:
     return [len(items), *(word for item in items for word in encode(item))]
+
+
+def _kept(kept: Kept) -> Words:
+    if isinstance(kept, Cache):
+        return [kept.heads, kept.key_width, kept.value_width, kept.window]
+    return [0, kept.values, 0, 0] if isinstance(kept, State) else [0, 0, kept.length, 0]
 
 
 def _pack(words: Words) -> bytes:
@@ -131,7 +140,7 @@ class _Encoder:
 
     def encode(self) -> bytes:
         weights = _listed(self.plan.weights, self.weight)
-        caches = _listed(self.plan.caches, lambda c: [c.heads, c.key_width, c.value_width, c.window])
+        caches = _listed(self.plan.caches, _kept)
         entries = _listed(self.plan.entries, self.entry)
         blobs = [*self.plan.constants, self.plan.text, *(name.encode() for name in self.names)]
         padded = (_pack([len(blob)]) + blob + bytes(-len(blob) % 8) for blob in blobs)

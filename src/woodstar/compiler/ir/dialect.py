@@ -18,6 +18,7 @@ from woodstar.compiler.ir import (
     linear,
     numerals,
     ordering,
+    recurrences,
     scalar,
     settings,
     sparse,
@@ -46,9 +47,11 @@ WS = Dialect(
         *(control.If, control.Loop),
         *(dots.Dot, dots.GroupedDot, dots.FusedDot, dots.MatMul, linear.Linear, attend.Attend),
         *(composites.RmsNorm, composites.Softmax, composites.WeightedSum, composites.Rope, composites.Attention),
+        *(composites.Choose, composites.GroupedTopK, composites.IsLong, composites.Recall),
+        *(recurrences.Convolve, recurrences.DeltaRule),
     ],
     [
-        *(types.TensorType, types.StringType, types.CacheType, types.OffsetsType),
+        *(types.TensorType, types.StringType, types.CacheType, types.StateType, types.OffsetsType),
         *(settings.SizeAttr, settings.TextAttr, settings.ArrayAttr),
     ],
 )

@@ -29,10 +29,11 @@ class DotInput(NamedTuple):
     chosen: SSAValue | None = None
 
     def product_shape(self, matrix: SSAValue) -> Shape:
-        x, matrices = float_shape(self.x), float_shape(matrix, 2 if self.chosen is None else 3)
+        x, matrices = float_shape(self.x), float_shape(matrix, *((2, 3) if self.chosen is None else (3,)))
         require(x[-1] == matrices[-1], f"the input has {x[-1]} columns and the matrix has {matrices[-1]}")
         if self.chosen is None:
-            return (*x[:-1], matrices[0])
+            require(len(matrices) == 2 or x[1:-1] == matrices[:1], "a stack has a matrix for each head")
+            return (*x[:-1], matrices[-2])
         chosen = index_shape(self.chosen, 2)
         require(element_of(self.chosen) == "i32", "choices are i32")
         require(x[:-1] in (chosen[:1], chosen), "the input has a row for each token, or for each choice")
@@ -64,7 +65,9 @@ class DotCall:
         rows = rms_norm(values[x], values[norm.gain], norm.epsilon) if norm else values[x]
 
         def multiply(matrix: Array) -> Array:
-            return rows @ matrix.T if chosen is None else _grouped_product(rows, matrix, values[chosen])
+            if chosen is not None:
+                return _grouped_product(rows, matrix, values[chosen])
+            return np.asarray(np.einsum("thn,hcn->thc", rows, matrix) if matrix.ndim == 3 else rows @ matrix.T)
 
         return [
             output.evaluate(
@@ -109,7 +112,7 @@ class DotOp(Op):
 
 
 class Dot(DotOp):
-    """x [..., n], matrix [c, n] -> [..., c]"""
+    """x [..., n], matrix [c, n] -> [..., c], or with a matrix for each head: x [t, h, n], [h, c, n] -> [t, h, c]"""
 
     name = "ws.dot"
     arity = (2,)

@@ -11,7 +11,7 @@ from woodstar.compiler.ir.core import Entry
 from woodstar.compiler.ir.interpreter import evaluate_block
 from woodstar.compiler.ir.op import Array, Environment
 from woodstar.compiler.ir.sizes import symbol_name
-from woodstar.compiler.ir.types import CacheType, as_bytes, element_of, shape_of
+from woodstar.compiler.ir.types import CacheLayout, CacheType, StateType, as_bytes, element_of, shape_of
 from woodstar.formats.blocks import dequantize
 from woodstar.formats.checkpoint import Checkpoint
 
@@ -42,9 +42,9 @@ def weight_reader(checkpoint: Checkpoint) -> Callable[[str], Array]:
 
 
 class SequenceState:
-    """A sequence's length, and its history in each of the model's caches."""
+    """A sequence's length, and what it has in each of the model's caches and states."""
 
-    def __init__(self, histories: Sequence[History]) -> None:
+    def __init__(self, histories: Sequence[History | Array | None]) -> None:
         self.length = 0
         self.histories = histories
 
@@ -60,13 +60,13 @@ class Stepper:
     def new_sequence(self, kv_dtype: Float | None = None) -> SequenceState:
         """Keys and values are rounded to `kv_dtype` as they are stored."""
         dtype = kv_dtype or self._dtype
-        layouts = [type.data for type in self._entry.block.arg_types if isinstance(type, CacheType)]
-        return SequenceState(
-            [
-                History(*(np.empty((0, x.heads, width), dtype) for width in (x.key_width, x.value_width)))
-                for x in layouts
-            ]
-        )
+
+        def empty(cache: CacheLayout) -> History:
+            widths = cache.key_width, cache.value_width
+            return History(*(np.empty((0, cache.heads, width), dtype) for width in widths))
+
+        kept = [type for type in self._entry.block.arg_types if isinstance(type, CacheType | StateType)]
+        return SequenceState([empty(type.data) if isinstance(type, CacheType) else None for type in kept])
 
     @staticmethod
     def arguments(work: Sequence[tuple[SequenceState, Sequence[int], int]]) -> list[Any]:

@@ -62,6 +62,8 @@ class Op(Operation):
     arity: ClassVar[tuple[int, ...] | None] = None
     # An op that can fail a run on purpose stays, even if nothing uses its results.
     checks: ClassVar[bool] = False
+    # Whether an op that is left with only some rows must be told which, by one more operand.
+    needs_places: ClassVar[bool] = False
 
     # The symbols that it gives values to.
     binds = Setting[tuple[str, ...]](())

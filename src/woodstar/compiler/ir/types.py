@@ -1,4 +1,4 @@
-"""The types of values: tensors, and the state that attention keeps."""
+"""The types of values: tensors, and the state that layers keep of a sequence."""
 
 from typing import Any, NamedTuple, Self, TypeAlias
 
@@ -129,6 +129,13 @@ class CacheType(Data[CacheLayout], TypeAttribute):
 
     def print_parameter(self, printer: Printer) -> None:
         printer.print_string(f"<{', '.join(map(str, self.data))}>")
+
+
+@irdl_attr_definition
+class StateType(ParametrizedAttribute, TypeAttribute):
+    """`!ws.state`: what a recurrent layer remembers, for each of a step's sequences. An empty one's is None."""
+
+    name = "ws.state"
 
 
 @irdl_attr_definition

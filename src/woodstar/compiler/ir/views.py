@@ -59,6 +59,9 @@ class Slice(Op):
             raise WoodstarError("A slice reaches beyond its tensor.")
         return [x.take(places, self.axis)]
 
+    def row_operands(self) -> Sequence[int]:
+        return [0] if axis_of(self.operands[0], self.axis) else []
+
 
 class Transpose(Op):
     name = "ws.transpose"

@@ -13,7 +13,7 @@ from woodstar.compiler.costs import typical
 from woodstar.compiler.ir.core import Constant, Entry, Reshape, Scope, Weight, viewed
 from woodstar.compiler.ir.op import producer
 from woodstar.compiler.ir.sizes import Applied, Shape, Size, product, resolve
-from woodstar.compiler.ir.types import ELEMENTS, Array, CacheType, shape_of, tensor_type
+from woodstar.compiler.ir.types import ELEMENTS, Array, shape_of, tensor_type
 from woodstar.compiler.lowering.blame import Blame
 from woodstar.compiler.lowering.limits import LoweringError
 from woodstar.compiler.lowering.strategy import Strategy
@@ -57,7 +57,7 @@ class Tables:
     def __init__(self) -> None:
         self.weights: dict[plan.Weight, int] = {}
         self.constants: dict[bytes, int] = {}
-        self.caches: list[plan.Cache] = []
+        self.caches: list[plan.Kept] = []
         self.text = bytearray()
         self._offsets: dict[bytes, int] = {}
 
@@ -148,6 +148,7 @@ class Buffers:
             self._last_read[op].append(value)
         self._borrowed: list[int] = []
         self._symbols = 0
+        self._caches: dict[SSAValue, int] = {}
 
     def view(self, value: SSAValue, shape: Shape | None = None) -> Operand:
         """The value's plain elements. A result gets its slot when it is first asked for."""
@@ -199,13 +200,23 @@ class Buffers:
     def program(self, code: bytes, instructions: int) -> Operand:
         return Operand(Space.CONSTANT, _number(self._tables.constants, code), "i32", (instructions, 3))
 
-    def cache(self, value: SSAValue) -> int:
+    def new_cache(self, before: SSAValue, after: SSAValue, kept: plan.Cache | plan.State) -> int:
         """The kernel appends in place, so the state before it must be an argument that nothing else reads."""
-        if isinstance(value.owner, Operation) or not value.has_one_use():
-            raise LoweringError("each attention needs a cache of its own")
-        assert isinstance(value.type, CacheType)
-        self._tables.caches.append(plan.Cache(*value.type.data))
-        return len(self._tables.caches) - 1
+        if isinstance(before.owner, Operation) or not before.has_one_use():
+            raise LoweringError("each layer needs a cache of its own")
+        self._caches[after] = len(self._tables.caches)
+        self._tables.caches.append(kept)
+        return self._caches[after]
+
+    def cache(self, value: SSAValue) -> int:
+        if value not in self._caches:
+            raise LoweringError("a cache is read only after its layer has appended to it")
+        return self._caches[value]
+
+    def limit_short_sequences(self, length: int) -> None:
+        if any(isinstance(kept, plan.ShortLimit) for kept in self._tables.caches):
+            raise LoweringError("a plan has only one limit of short sequences")
+        self._tables.caches.append(plan.ShortLimit(length))
 
     def finish(self, op: Operation) -> None:
         """Free what no later call reads. Only now, so that no call writes to a slot that it reads."""

@@ -5,17 +5,28 @@ from functools import singledispatch
 
 from xdsl.ir import SSAValue
 
-from woodstar.compiler.ir.composites import Attention, RmsNorm, Rope, Softmax, WeightedSum
+from woodstar.compiler.ir.composites import (
+    Attention,
+    Choose,
+    GroupedTopK,
+    IsLong,
+    Recall,
+    RmsNorm,
+    Rope,
+    Softmax,
+    WeightedSum,
+)
 from woodstar.compiler.ir.core import Gather, Map, Reduce, TopK, Weight
 from woodstar.compiler.ir.dots import DotOp
 from woodstar.compiler.ir.op import Op, producer
+from woodstar.compiler.ir.recurrences import Convolve, DeltaRule, Recurrence
 from woodstar.compiler.ir.scalar import Formula, Number
-from woodstar.compiler.ir.sizes import product
-from woodstar.compiler.ir.types import shape_of
+from woodstar.compiler.ir.sizes import product, resolve
+from woodstar.compiler.ir.types import CacheType, shape_of
 from woodstar.compiler.lowering.buffers import Buffers
-from woodstar.compiler.lowering.dispatch import Lowered, lower_op
+from woodstar.compiler.lowering.dispatch import Lowered, lower_op, plain_call
 from woodstar.compiler.lowering.limits import LoweringError, as_matrix, dot_fits, map_column_axes, map_fits
-from woodstar.runtime.plan import Call, Opcode, Operand, Pairs, encode_program
+from woodstar.runtime.plan import Cache, Call, Opcode, Operand, Pairs, State, encode_program
 
 
 @singledispatch
@@ -98,11 +109,58 @@ def _rope(op: Rope, buffers: Buffers) -> Call:
 
 
 @lower_op.register
+def _choose(op: Choose, buffers: Buffers) -> Call:
+    table, chosen = op.operands
+    inputs = buffers.view(table), buffers.view(chosen, (product(shape_of(chosen)),))
+    return Call("gather", inputs, _matrices(buffers, op.results), label="choose")
+
+
+@lower_op.register
+def _grouped_top_k(op: GroupedTopK, buffers: Buffers) -> Call:
+    return plain_call("grouped_top_k", op, buffers, op.groups, op.groups_used)
+
+
+@lower_op.register
+def _is_long(op: IsLong, buffers: Buffers) -> Call:
+    buffers.limit_short_sequences(op.limit)
+    return Call("is_long", (), _views(buffers, op.results))
+
+
+@lower_op.register
 def _attention(op: Attention, buffers: Buffers) -> Call:
     cache, _, q, k, v = op.operands[:5]
-    inputs = *_views(buffers, (q, k, v)), *(_views(buffers, op.angles) or (None, None))
+    assert isinstance(cache.type, CacheType)
+    inputs = [*_views(buffers, (q, k, v)), *(_views(buffers, op.angles) or (None, None))]
+    inputs += [*_views(buffers, op.sinks), None] if op.sinks else []
     pairs = Pairs[op.pairs.upper()] if op.angles else Pairs.NEIGHBOURS
-    return Call("attention", inputs, (buffers.view(op.result),), (buffers.cache(cache), op.scale, pairs), "attention")
+    number = buffers.new_cache(cache, op.results[1], Cache(*cache.type.data))
+    return Call("attention", tuple(inputs), (buffers.view(op.result),), (number, op.scale, pairs), "attention")
+
+
+@lower_op.register
+def _recall(op: Recall, buffers: Buffers) -> Call:
+    cache, _, q, *places = op.operands
+    inputs = buffers.view(q), *[None] * 5, *(_views(buffers, places) or (None,))
+    parameters = buffers.cache(cache), op.scale, Pairs.NEIGHBOURS
+    return Call("attention", inputs, (buffers.view(op.result),), parameters, "attention")
+
+
+def _recurrence(kernel: str, op: Recurrence, buffers: Buffers, state: State, *parameters: int) -> Call:
+    number = buffers.new_cache(op.operands[0], op.results[1], state)
+    return Call(kernel, _views(buffers, op.operands[2:]), (buffers.view(op.result),), (number, *parameters))
+
+
+@lower_op.register
+def _convolve(op: Convolve, buffers: Buffers) -> Call:
+    channels, taps = (resolve(size, {}) for size in shape_of(op.operands[3]))
+    return _recurrence("convolve", op, buffers, State.of_convolution(channels, taps))
+
+
+@lower_op.register
+def _delta_rule(op: DeltaRule, buffers: Buffers) -> Call:
+    heads, value_width = (resolve(size, {}) for size in shape_of(op.result)[1:])
+    state = State.of_delta_rule(heads, op.key_width, value_width)
+    return _recurrence("delta_rule", op, buffers, state, op.key_heads, op.key_width)
 
 
 @lower_op.register

@@ -42,6 +42,7 @@ def sink_rows(entry: Entry) -> None:
         if op in gathers:
             op.result.replace_all_uses_with(operands_now[0])
         else:
+            operands_now += [rows] * op.needs_places
             narrowed.update(zip(op.results, insert(op.with_rows(operands_now), op).results, strict=True))
     for op in reversed(moved):
         entry.block.erase_op(op)

@@ -16,6 +16,11 @@ PACK_ROWS: Final[int]
 
 CHECKSUM_PIECE: Final[int]
 
+MOST_CHUNKS: Final[int]
+"""The most pages of recurrent state that one sequence holds."""
+
+MOST_REWOUND: Final[int]
+
 def checksum(sum: int, data: NDArray[np.uint8]) -> int:
     """Goes on from `sum`, which starts as 0. Each call but the last must have a multiple of CHECKSUM_PIECE bytes."""
 
@@ -110,7 +115,7 @@ def warm_pool(program: Program, shares: NDArray[np.float32]) -> None:
     """Reads the likeliest experts. `shares` has one for each expert of each paged stack."""
 
 class KvStore:
-    """The pages that hold keys and values. It and its sequences are for one thread at a time."""
+    """The pages that hold keys, values and recurrent state. It and its sequences are for one thread at a time."""
 
     def __init__(self, program: Program, kv_type: str) -> None:
         """`kv_type` is f16, f32 or q8_0."""
@@ -119,6 +124,10 @@ class KvStore:
     def bytes_in_use(self) -> int: ...
     @property
     def page_bytes(self) -> int: ...
+    @property
+    def chunk_bytes(self) -> int:
+        """Of a page of recurrent state."""
+
     def new_sequence(self) -> Sequence: ...
     def save(self, path: bytes, model: int, sequence: Sequence, tokens: ListOf[int]) -> None:
         """`model` is a checksum of all that the state depends on. It replaces only a saved prompt."""
@@ -134,10 +143,23 @@ class Sequence:
     def fork(self) -> Sequence:
         """A copy that shares pages until either is extended."""
 
-    def rewind(self, length: int) -> bool:
-        """Forget the tokens from `length` on. False, with nothing changed, if a window has dropped what that needs.
+    @property
+    def reach(self) -> int:
+        """The most tokens that it can have before it must be told to `expect` more."""
 
-        Rewinding within the tokens of the latest step always works.
+    def expect(self, length: int) -> None:
+        """Say that it is about to have so many tokens. If that changes how they are computed, it forgets them all."""
+
+    def keep_snapshots(self, shared: int, prompt_length: int) -> None:
+        """Stay able to go on from `shared` tokens, and from just before the prompt's end, instead of earlier ones."""
+
+    def resumable(self, length: int) -> int:
+        """The greatest length, up to this one, to which it can be rewound."""
+
+    def rewind(self, length: int) -> bool:
+        """Forget the tokens from `length` on. False, with nothing changed, if it has dropped what that needs.
+
+        Rewinding to the start of the latest step, or by up to MOST_REWOUND of that step's tokens, always works.
         """
 
     def close(self) -> None: ...
