@@ -4,6 +4,7 @@ Weights and KV state are f32 in both. The difference is the largest over 300 pos
 standard deviation.
 """
 
+import sys
 import tempfile
 from pathlib import Path
 
@@ -12,7 +13,6 @@ import numpy as np
 import woodstar
 from benchmarks import common
 from tests.families.cases import PLAIN_CASES, TOKENS, case_model
-from woodstar.cli.app import run_command
 
 LIMIT = 0.01
 
@@ -24,7 +24,10 @@ def main() -> None:
     def compare(case: str) -> tuple[str, str]:
         with tempfile.TemporaryDirectory() as scratch:
             folder, file, ids, logits = (Path(scratch, name) for name in ("model", "m.gguf", "ids.npy", "logits.npy"))
-            run_command(["quantize", str(case_model(case).write_folder(folder)), "-o", str(file), "--quant", "f32"])
+            case_model(case).write_folder(folder)
+            common.run_for_json(
+                [sys.executable, "-m", "woodstar", "quantize", folder, "-o", file, "--quant", "f32", "--json"]
+            )
             np.save(ids, TOKENS[None])
             flags = "--threads", 1, "--no-flash", "--f32-kv", "--logits", ids, logits
             common.run_for_json(common.peer_command(options, "llama_cpp_peer.py", file, *flags))
@@ -33,7 +36,7 @@ def main() -> None:
             differences[case] = np.abs(np.load(logits)[0] - ours).max() / ours.std()
         return case, f"{differences[case]:.1e}"
 
-    common.print_table(("Model", "Difference"), list(map(compare, options.files)))
+    common.print_table(("Model", "Difference"), map(compare, options.files))
     if far := [case for case, difference in differences.items() if not difference <= LIMIT]:
         raise SystemExit(f"Over {LIMIT}: {', '.join(far)}")
 

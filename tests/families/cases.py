@@ -53,6 +53,7 @@ _DELTA_TYPES = ["full_attention", "linear_attention", "linear_attention"]
 PLAIN_CASES = {
     **{family: (family, {}) for family in FAMILIES},
     "qwen3_moe": ("qwen3_moe", {"seed": 1}),  # with seed 0, two experts all but tie for one token
+    "gpt_oss": ("gpt_oss", {"rope_scaling": {**_YARN, "truncate": True}}),
     "llama-biases": ("llama", {"attention_bias": True, "mlp_bias": True, "head_dim": 24, "tie_word_embeddings": True}),
     "llama-odd-sizes": ("llama", {**_ODD, "num_key_value_heads": 3}),
     "llama-linear": ("llama", {"rope_scaling": {"type": "linear", "factor": 2.5}}),
@@ -124,6 +125,7 @@ _STATED_CASES = {
         }
         | {"num_hidden_layers": 3, "layer_types": _TYPES, "rope_scaling": _YARN},
     ),
+    "gpt_oss-untruncated": ("gpt_oss", {}),
     "gpt_oss-gate": (
         "gpt_oss",
         {
