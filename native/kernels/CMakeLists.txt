@@ -4,7 +4,7 @@ set(GENERAL_SOURCES checks.c combining.c matmul.c ordering.c paging.c region.c s
 set(KERNEL_SOURCES apply.c attend.c bags.c linear.c product.c
                    attention.c dot.c float_product.c gather.c kv_tiles.c limits.c map.c quantize.c
                    quantized_product.c rope.c rows.c table.c
-                   convolve.c delta_rule.c)
+                   convolve.c delta_rule.c segment_attention.c)
 
 # Compiles every kernel for one level, over simd/<header>.h, with the compiler flags that follow.
 function(add_level level header)

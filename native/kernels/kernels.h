@@ -18,10 +18,13 @@
 #define gather_kernel AT_LEVEL(gather_kernel)
 #define grouped_top_k_kernel AT_LEVEL(grouped_top_k_kernel)
 #define is_long_kernel AT_LEVEL(is_long_kernel)
+#define hadamard_kernel AT_LEVEL(hadamard_kernel)
+#define layer_norm_kernel AT_LEVEL(layer_norm_kernel)
 #define map_kernel AT_LEVEL(map_kernel)
 #define product_kernel AT_LEVEL(product_kernel)
 #define rms_norm_kernel AT_LEVEL(rms_norm_kernel)
 #define rope_kernel AT_LEVEL(rope_kernel)
+#define segment_attention_kernel AT_LEVEL(segment_attention_kernel)
 #define softmax_kernel AT_LEVEL(softmax_kernel)
 #define sum_kernel AT_LEVEL(sum_kernel)
 #define top_k_kernel AT_LEVEL(top_k_kernel)
@@ -29,6 +32,7 @@
 ws_kernel apply_kernel, attend_kernel, bags_kernel, product_kernel, attention_kernel, dot_kernel, gather_kernel,
     map_kernel, rms_norm_kernel, rope_kernel, softmax_kernel, sum_kernel, top_k_kernel, weighted_sum_kernel;
 ws_kernel convolve_kernel, delta_rule_kernel, grouped_top_k_kernel, is_long_kernel;
+ws_kernel hadamard_kernel, layer_norm_kernel, segment_attention_kernel;
 
 /* See ws_level. */
 #define find_largest_value AT_LEVEL(find_largest_value)

@@ -53,6 +53,19 @@ static void store_result(const float *from, const ws_tensor *out, const map_area
 /* 1 + e^-x. Where that would overflow, what is divided by it is nothing beside its neighbours anyway. */
 INLINE vf sigmoid_divisor(vf x) { return 1 + vf_exp(vf_select(x < -88.0f, vf_all(88), -x)); }
 
+/* Within 3e-7 of itself: x times a ratio of polynomials in x^2, a minimax fit up to where f32 rounds it to 1. */
+INLINE vf erf_of(vf x) {
+    static const float above[] = {2.0664734e-6f, 2.8506227e-4f, 3.7383484e-3f, 0.05266809f, 0.18966688f, 1.1283791f};
+    static const float below[] = {3.8270027e-5f, 1.1573768e-3f, 0.014914283f, 0.11381898f, 0.5014207f, 1};
+    vf square = x * x, numerator = vf_all(*above), divisor = vf_all(*below);
+    UNROLLED (i, 5) {
+        numerator = vf_fma(numerator, square, vf_all(above[i + 1]));
+        divisor = vf_fma(divisor, square, vf_all(below[i + 1]));
+    }
+    vf sign = (vf)((vi)vf_all(1) | ((vi)x & INT32_MIN));
+    return vf_select(square > 3.9f * 3.9f, sign, x * numerator / divisor);
+}
+
 #define EACH_VECTOR(result)                        \
     for (int i = 0; i < count; i += LANES) {       \
         vf a = vf_load(x + i), b = vf_load(y + i); \
@@ -62,8 +75,8 @@ INLINE vf sigmoid_divisor(vf x) { return 1 + vf_exp(vf_select(x < -88.0f, vf_all
     break
 
 static void apply(opcode op, const float *x, const float *y, int count, float *out) {
-    static float (*const from_libm[OPCODES])(float) = {[TANH] = tanhf, [ERF] = erff, [COS] = cosf,
-                                                       [SIN] = sinf,   [EXP] = expf, [LOG1P] = log1pf};
+    static float (*const from_libm[OPCODES])(float) = {
+        [TANH] = tanhf, [COS] = cosf, [SIN] = sinf, [EXP] = expf, [LOG1P] = log1pf};
     switch (op) {
     case ADD: EACH_VECTOR(a + b);
     case SUB: EACH_VECTOR(a - b);
@@ -74,6 +87,7 @@ static void apply(opcode op, const float *x, const float *y, int count, float *o
     case MAX: EACH_VECTOR(vf_select((a > b) | (a != a), a, b));
     case SILU: EACH_VECTOR(a / sigmoid_divisor(a));
     case SIGMOID: EACH_VECTOR(1 / sigmoid_divisor(a));
+    case ERF: EACH_VECTOR(erf_of(a));
     default:
         for (int i = 0; i < count; i++) out[i] = from_libm[op](x[i]);
     }

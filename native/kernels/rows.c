@@ -41,6 +41,63 @@ ws_status rms_norm_kernel(ws_call *call) {
     return run_on_input_rows(call, rms_norm_rows, 1);
 }
 
+static void layer_norm_rows(const void *job, int64_t first, int64_t end, int thread) {
+    const ws_call *call = job;
+    const float *gain = call->inputs[1].data, *bias = call->inputs[2].data;
+    (void)thread;
+    for (int64_t row = first, width = call->inputs->shape[1]; row < end; row++) {
+        const float *x = row_of(call->inputs, row);
+        float *out = row_of(call->outputs, row);
+        vf sums[4] = {0};
+        for (int64_t i = 0; i < width; i += 4 * LANES)
+            UNROLLED (part, 4) sums[part] += vf_load_some(x + i + part * LANES, width - i - part * LANES, 0);
+        float mean = vf_total(sums[0] + sums[1] + (sums[2] + sums[3]))[0] / (float)width;
+        for (int64_t i = 0; i < width; i++) out[i] = x[i] - mean;
+        rms_norm_row(out, gain, (float)call->parameters[0].real, width, out);
+        for (int64_t i = 0; i < width; i++) out[i] += bias[i];
+    }
+}
+
+ws_status layer_norm_kernel(ws_call *call) {
+    const ws_tensor *x = call->inputs;
+    WS_EXPECT(call, ws_call_takes(call, 3, 1, 1) && ws_is(x, WS_F32, 2));
+    WS_EXPECT(call, ws_is_vector(x + 1, WS_F32, x->shape[1]) && ws_is_vector(x + 2, WS_F32, x->shape[1]));
+    WS_EXPECT(call, ws_is_matrix(call->outputs, WS_F32, x->shape[0], x->shape[1]));
+    return run_on_input_rows(call, layer_norm_rows, 3);
+}
+
+/* Five rounds, in each of which the values a power of two apart become their sum and their difference. */
+static void hadamard_rows(const void *job, int64_t first, int64_t end, int thread) {
+    const ws_call *call = job;
+    float *out = row_of(call->outputs, first);
+    vf signs[HALVINGS];
+    (void)thread;
+    UNROLLED (round, HALVINGS)
+        UNROLLED (lane, LANES) signs[round][lane] = lane >> round & 1 ? -1 : 1;
+    for (const float *x = row_of(call->inputs, first), *last = row_of(call->inputs, end); x < last;
+         x += 32, out += 32) {
+        vf v[VECTORS_PER_32];
+        UNROLLED (i, VECTORS_PER_32) {
+            v[i] = vf_load(x + i * LANES);
+            UNROLLED (round, HALVINGS) v[i] = vf_fma(v[i], signs[round], (vf)vi_swap((vi)v[i], 1 << round));
+        }
+        UNROLLED (round, 5 - HALVINGS)
+            UNROLLED (i, VECTORS_PER_32)
+                if (i >> round & 1) {
+                    vf earlier = v[i ^ 1 << round];
+                    v[i ^ 1 << round] = earlier + v[i], v[i] = earlier - v[i];
+                }
+        UNROLLED (i, VECTORS_PER_32) vf_store(out + i * LANES, v[i]);
+    }
+}
+
+ws_status hadamard_kernel(ws_call *call) {
+    const ws_tensor *x = call->inputs;
+    WS_EXPECT(call, ws_call_takes(call, 1, 1, 0) && ws_is(x, WS_F32, 2) && x->shape[1] % 32 == 0);
+    WS_EXPECT(call, ws_is_matrix(call->outputs, WS_F32, x->shape[0], x->shape[1]));
+    return run_on_input_rows(call, hadamard_rows, 1);
+}
+
 static float largest_of(const float *values, int64_t count, bool *all_finite) {
     vf largest[2] = {vf_all(values[0]), vf_all(values[0])};
     vi sizes = {0};

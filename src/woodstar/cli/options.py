@@ -133,6 +133,12 @@ class ModelOptions:
     ] = None
 
     def load(self, model: str) -> "LLM":
+        from woodstar.llm.internals import require_decoder
+
+        return require_decoder(self.load_any(model))
+
+    def load_any(self, model: str) -> "LLM":
+        """It may be an encoder."""
         from woodstar.llm import LLM
         from woodstar.runtime.topology import parse_affinity
 

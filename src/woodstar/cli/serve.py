@@ -101,7 +101,7 @@ def serve(
         options = _for_workers(loading, workers)
         catalog = load_catalog(
             sources,
-            options.load,
+            options.load_any,
             workers=workers,
             kv_bytes=kv_bytes,
             template_variables=variables,

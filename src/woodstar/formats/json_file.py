@@ -11,17 +11,30 @@ MAX_JSON_BYTES = 100_000_000
 
 
 def read_json_object(path: Path) -> dict[str, Any]:
-    file = SourceFile(path)
-    if file.size > MAX_JSON_BYTES:
-        raise WoodstarError(f"{path} has {file.size:,} bytes, and the limit is {MAX_JSON_BYTES:,}. Check the file.")
-    return parse_json_object(file.read(0, file.size).tobytes(), path)
+    return parse_json_object(_read(path), path)
+
+
+def read_json_list(path: Path) -> list[Any]:
+    if not isinstance(value := _parse(_read(path), path), list):
+        raise damaged(path, "its JSON is not a list")
+    return value
 
 
 def parse_json_object(data: bytes, path: Path) -> dict[str, Any]:
-    try:
-        value = json.loads(data)
-    except (ValueError, RecursionError) as error:
-        raise damaged(path, f"its JSON is not valid ({error})") from None
-    if not isinstance(value, dict):
+    if not isinstance(value := _parse(data, path), dict):
         raise damaged(path, "its JSON is not an object")
     return value
+
+
+def _read(path: Path) -> bytes:
+    file = SourceFile(path)
+    if file.size > MAX_JSON_BYTES:
+        raise WoodstarError(f"{path} has {file.size:,} bytes, and the limit is {MAX_JSON_BYTES:,}. Check the file.")
+    return file.read(0, file.size).tobytes()
+
+
+def _parse(data: bytes, path: Path) -> object:
+    try:
+        return json.loads(data)
+    except (ValueError, RecursionError) as error:
+        raise damaged(path, f"its JSON is not valid ({error})") from None

@@ -17,6 +17,8 @@ from woodstar.llm import options as check
 from woodstar.llm import reading, weights
 from woodstar.llm.budget import Needs, start_pool
 from woodstar.llm.chat import Messages, read_template_file
+from woodstar.llm.encoder import Encoder
+from woodstar.llm.encoder_texts import Rules, Texts
 from woodstar.llm.loading import Model, load_model
 from woodstar.llm.options import ChatOptions, GenerationOptions
 from woodstar.llm.prompts import Prompt, Prompts
@@ -33,7 +35,7 @@ logger = logging.getLogger("woodstar")
 
 
 class LLM:
-    """A language model, ready to run. Any number of threads may call it at once, and are decoded together.
+    """A language model or an encoder, ready to run. Any number of threads may call it at once.
 
     `model` is a GGUF file, a Hugging Face folder, a hub name or a bundle. docs/python.md describes every option.
     """
@@ -87,20 +89,30 @@ class LLM:
             manifest = replace(manifest, template=manifest.template | {"templates": {"default": template}})
         self._manifest, self._source, self._budget = manifest, loaded.source, budget
         self._bundle_checksum = loaded.bundle.checksum if loaded.bundle else None
+        rules = Rules(**manifest.encoder) if manifest.encoder else None
+        if rules and context is not None:
+            context = min(context, rules.longest)
         if context is not None and context > manifest.context:
             note(f"{name} was made for {manifest.context:,} tokens of context. Beyond that it may answer badly.")
         if pin_memory:
             weights.pin(loaded.memory)
         length = budget.context if budget else context or manifest.context
         self._prompts = Prompts(name, manifest, loaded.vocab, length, has_budget=bool(budget and budget.is_given))
-        self._questions = Questions(self._prompts, manifest, speculates=speculates)
 
         program = _native.Program(manifest.plan, manifest.layout.views(loaded.memory), self._level)
         self._level = program.level
+        kept_to = topology.choose_cpus(self._threads, cpus)
+        self._encoder: Encoder | None = None
+        self._open_scheduler: Scheduler | None = None
+        if rules:
+            texts = Texts(name, rules, self.vocab, length)
+            self._encoder = Encoder(texts, rules, program, self._threads, kept_to, batch_tokens)
+            return
+        self._own_questions = Questions(self._prompts, manifest, speculates=speculates)
         self._start_pool(program, loaded, routing_file, pin=pin_memory)
         loaded.require_unchanged()
         scheduler = Scheduler(
-            _native.Context(program, self._threads, topology.choose_cpus(self._threads, cpus)),
+            _native.Context(program, self._threads, kept_to),
             _native.KvStore(program, kv_type),
             manifest.outputs,
             budget.batch_tokens if budget else batch_tokens,
@@ -108,7 +120,7 @@ class LLM:
         if budget:
             scheduler.limit(budget.kv_bytes)
             note(_describe_budget(loaded))
-        self._open_scheduler: Scheduler | None = scheduler
+        self._open_scheduler = scheduler
 
     def _start_pool(self, program: _native.Program, loaded: Model, routing: Path | None, *, pin: bool) -> None:
         layout, shares = loaded.manifest.layout, None
@@ -132,7 +144,7 @@ class LLM:
 
     @property
     def context(self) -> int:
-        """The most tokens that a prompt and its answer may have together."""
+        """The most tokens that a prompt and its answer may have together, or that an encoder reads at once."""
         return self._prompts.context
 
     def generate(self, prompt: Prompt, **options: Unpack[GenerationOptions]) -> Completion:
@@ -159,8 +171,25 @@ class LLM:
         """[len(token_ids), outputs]: row i scores the token after position i. It starts from an empty context."""
         return self._score([token_ids], self.context)[0]
 
+    def embed(
+        self, texts: Iterable[Prompt], *, prompt_name: str | None = None, truncate: bool = False
+    ) -> NDArray[np.float32]:
+        """[len(texts), width], from an encoder. A text that is too long is an error, unless `truncate` is set.
+
+        `prompt_name` chooses one of the model's own prompts, such as "query", to go before each text.
+        """
+        encoder = self._require_encoder()
+        return encoder.run(encoder.texts.to_embed(texts, prompt_name, truncate))
+
+    def rerank(self, query: str, *, documents: Iterable[str], truncate: bool = False) -> NDArray[np.float32]:
+        """A cross-encoder's score for each document, in the order given. The best has the highest."""
+        encoder = self._require_encoder()
+        return encoder.run(encoder.texts.to_rerank(query, documents, truncate)).reshape(-1)
+
     def close(self) -> None:
         """Let go of the weights and the KV cache. Calls still running in other threads fail."""
+        if self._encoder is not None:
+            self._encoder.close()
         scheduler, self._open_scheduler = self._open_scheduler, None
         if scheduler is not None:
             scheduler.close()
@@ -174,8 +203,30 @@ class LLM:
     def __repr__(self) -> str:
         return f"<LLM {self._prompts.name}>"
 
+    def _require_encoder(self) -> Encoder:
+        if self._encoder is None:
+            raise WoodstarError(
+                f"{self._prompts.name} generates text. Embeddings and reranking take an encoder, such as "
+                "sentence-transformers/all-MiniLM-L6-v2 or cross-encoder/ms-marco-MiniLM-L6-v2."
+            )
+        return self._encoder
+
+    def _require_decoder(self) -> None:
+        if self._encoder is not None:
+            method = "rerank" if self._encoder.rules.scores_pairs else "embed"
+            raise WoodstarError(
+                f"{self._prompts.name} is an encoder, which generates no text. "
+                f"Run it with `woodstar serve`, or with LLM.{method}."
+            )
+
+    @property
+    def _questions(self) -> Questions:
+        self._require_decoder()
+        return self._own_questions
+
     @property
     def _scheduler(self) -> Scheduler:
+        self._require_decoder()
         scheduler = self._open_scheduler
         if scheduler is None:
             raise WoodstarError(CLOSED)
@@ -188,6 +239,7 @@ class LLM:
         return reading.complete(self._scheduler, caller, answers)
 
     def _score(self, sequences: Iterable[object], chunk: int) -> list[NDArray[np.float32]]:
+        self._require_decoder()
         caller = Caller()
         requests = [Scoring(self._prompts.check_ids(ids), caller, self._manifest.outputs, chunk) for ids in sequences]
         return reading.score(self._scheduler, caller, requests)

@@ -8,6 +8,7 @@ from typing import Any
 from woodstar.llm.api import LLM
 from woodstar.llm.budget import Budget, PoolCounts
 from woodstar.llm.chat import Messages
+from woodstar.llm.encoder import Encoder
 from woodstar.llm.questions import Questions
 from woodstar.llm.requests import Logits
 from woodstar.llm.scheduler import Scheduler
@@ -58,6 +59,19 @@ def chunked_logits(llm: LLM, token_ids: Sequence[int], chunk: int = 1) -> Logits
 def batched_logits(llm: LLM, sequences: Iterable[Sequence[int]], chunk: int | None = None) -> list[Logits]:
     """`llm.logits` of each sequence. They share steps, as far as `batch_tokens` allows, with `chunk` tokens each."""
     return llm._score(sequences, chunk or llm.context)
+
+
+def is_encoder(llm: LLM) -> bool:
+    return llm._encoder is not None
+
+
+def encoder(llm: LLM) -> Encoder:
+    return llm._require_encoder()
+
+
+def require_decoder(llm: LLM) -> LLM:
+    llm._require_decoder()
+    return llm
 
 
 def name(llm: LLM) -> str:

@@ -60,9 +60,11 @@ def find_model(model: str | Path) -> Source:
     """`resolve`, but no weights are downloaded for settings that Woodstar cannot run."""
 
     def check_config(folder: Path) -> None:
+        from woodstar.convert.encoders import read_encoder_config
         from woodstar.convert.folder_config import read_folder_config
 
-        read_folder_config(folder)
+        if not read_encoder_config(folder):
+            read_folder_config(folder)
 
     return resolve(model, check_config=check_config)
 
@@ -93,24 +95,23 @@ def load_model(
 
     @once
     def checkpoint() -> Checkpoint:
-        from woodstar.convert import open_checkpoint
+        from woodstar.convert import open_model
 
-        return open_checkpoint(source.path, quant)
+        return open_model(source.path, quant)
 
     manifest = cached = _open(manifest_entry, lambda path: Manifest.decode(path.read_bytes()))
     if manifest is None:
-        checkpoint()  # which refuses most bad files before the compiler's slow import
-
-        from woodstar.llm.building import build_manifest
-
-        manifest = build_manifest(checkpoint(), experts_per_token, words.path if tokenizer else None, disabled_passes)
+        manifest = _build(checkpoint(), experts_per_token, words, bool(tokenizer), disabled_passes)
+    if manifest.encoder and (needs.memory or experts_per_token):
+        raise WoodstarError(f"{source.name} is an encoder, which has no memory budget and no experts. Leave those out.")
     layout = manifest.layout
     vocab = load_vocab(words) if manifest.has_tokenizer else None
     if not weights_entry.find():
         checkpoint()  # now, so that the budget counts its memory
     elif cached and cached.text_only:  # opening the folder says so otherwise
         note_text_only(source.path)
-    budget = plan_budget(source.name, manifest, needs, vocab_bytes=len(image_bytes(vocab)) if vocab else 0)
+    vocab_bytes = len(image_bytes(vocab)) if vocab else 0
+    budget = None if manifest.encoder else plan_budget(source.name, manifest, needs, vocab_bytes=vocab_bytes)
     end = layout.resident if budget and budget.pool_bytes else layout.size
 
     def from_cache() -> tuple[Bytes, list[Place]] | None:
@@ -121,6 +122,21 @@ def load_model(
         with suppress(cache.Unavailable):
             manifest_entry.save(manifest.encode())
     return Model(source, identities, manifest, vocab, budget, *found)
+
+
+def _build(
+    checkpoint: Checkpoint, experts_per_token: int | None, words: Source, borrows: bool, disabled_passes: Sequence[str]
+) -> Manifest:
+    """Opening the checkpoint has refused most bad files, before the compiler's slow import."""
+    from woodstar.convert.encoders import EncoderCheckpoint
+
+    if isinstance(checkpoint, EncoderCheckpoint):
+        from woodstar.llm.encoder_building import build_encoder_manifest
+
+        return build_encoder_manifest(checkpoint, load_vocab(words), disabled_passes)
+    from woodstar.llm.building import build_manifest
+
+    return build_manifest(checkpoint, experts_per_token, words.path if borrows else None, disabled_passes)
 
 
 def refuse_changes(bundle: Path, quant: str, experts_per_token: object, tokenizer: object) -> None:

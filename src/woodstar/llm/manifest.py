@@ -26,6 +26,7 @@ class Manifest:
     layout: Layout
     plan: bytes
     text_only: bool = False  # it is part of a multimodal model
+    encoder: dict[str, Any] | None = None  # an encoder's `Rules`
 
     def choices_with(self, vocab: Vocab | None) -> int:
         return min(self.choices, self.outputs if vocab is None else len(vocab))

@@ -33,6 +33,8 @@ products and then the arguments, which are as `map`'s; without a program the one
 i32 [t, k], the matrices are [experts, c, n], and x has t or t * k rows. Without it, x's rows take a stack's
 matrices in turn.
 
+Encoders add `layer_norm`, `hadamard` and `segment_attention`, which take what the ops of those names do.
+
 A stack of experts, or a table that only `gather` reads, may be paged. native/kernels/paging.c has two more kernels for
 that.
 """

@@ -44,6 +44,12 @@ async def read_body(scope: Scope, receive: Receive) -> bytes:
     return b"".join(chunks)
 
 
+async def until_client_leaves(receive: Receive) -> None:
+    """After the body has been read."""
+    while (await receive())["type"] != "http.disconnect":
+        pass
+
+
 def require_small(size: int) -> None:
     if size > settings.MAX_BODY_BYTES:
         raise Refusal(413, f"The request's body is over {settings.MAX_BODY_BYTES:,} bytes, the limit.")

@@ -4,10 +4,11 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from woodstar.llm import LLM
+from woodstar.llm import LLM, internals
 from woodstar.ranking.extra import needing_extra
 from woodstar.serve.catalog import Catalog
 from woodstar.serve.fields import JsonObject
+from woodstar.serve.language.encoder import EncoderModel
 from woodstar.serve.language.loading import serve_language_models
 from woodstar.serve.ranking.folders import is_ranking
 from woodstar.store.source import local_path
@@ -31,4 +32,6 @@ def load_catalog(
             from woodstar.serve.ranking.repository import Repository
         repository = Repository(paths, model_config, taken=others, has_peers=workers > 1, **ranking_options)
     loaded = {name: load_language_model(sources[name]) for name in others}
-    return Catalog(serve_language_models(loaded, workers, kv_bytes, template_variables) if loaded else [], repository)
+    encoders = [EncoderModel(name, loaded.pop(name)) for name in others if internals.is_encoder(loaded[name])]
+    language = serve_language_models(loaded, workers, kv_bytes, template_variables) if loaded else []
+    return Catalog(language, repository, encoders)

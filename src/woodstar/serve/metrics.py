@@ -39,7 +39,9 @@ class Metrics:
         self.completion_tokens = self._counter("completion_tokens", "Tokens of answers.", "model")
         self.first_token = self._histogram("first_token_seconds", "From joining the queue to a first token.", "model")
         self.kv_bytes = self._gauge("kv_bytes", "The KV cache in use, kept prefixes included.", "model")
-        self.runs = self._counter("runs", "Runs of a ranking model, each for one request or a batch.", "model")
+        self.runs = self._counter(
+            "runs", "Runs of a ranking model or an encoder, each for one request or a batch.", "model"
+        )
         self.load_failures = self._counter("version_failures", "Attempts to load a version that failed.", "model")
         self.version = self._gauge("model_version", "The version that answers by default.", "model", among="livemin")
 

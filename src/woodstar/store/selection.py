@@ -23,7 +23,12 @@ _SETTINGS = (
     "chat_template.jinja",
     "chat_template.json",
     "additional_chat_templates/*.jinja",
+    "modules.json",
+    "config_sentence_transformers.json",
+    "sentence_*_config.json",
+    "[0-9]*_*/config.json",
 )
+_MODULE_WEIGHTS = f"[0-9]*_*/{SINGLE_NAME}"  # of sentence-transformers' dense layers
 _QUANT = re.compile(r"(?:^|[-._/])((?:UD-)?(?:[IT]?Q[0-9]|B?F16|F32|FP16|MXFP4)(?:_[A-Z0-9]+)*)(?=[-./])")
 
 
@@ -38,6 +43,9 @@ class Selection:
 def select(name: HubName, files: Collection[str], fetch: Callable[[str], Path], *, weights: bool) -> Selection:
     """`fetch` gives a local copy of a small file. The weights come last, so they never arrive without the rest."""
     small = sorted(file for file in files if any(fnmatchcase(file, wanted) for wanted in _SETTINGS + _TOKENIZERS))
+    small += sorted(
+        file for file in files if weights and "modules.json" in files and fnmatchcase(file, _MODULE_WEIGHTS)
+    )
     has_tokenizer = any(tokenizer in files for tokenizer in _TOKENIZERS)
     if name.quant is None and not weights and has_tokenizer:
         selection = Selection("", tuple(small))

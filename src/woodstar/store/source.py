@@ -123,7 +123,9 @@ def _source(name: str, path: Path) -> Source:
     if ggufs and not any(file.suffix == ".safetensors" for file in files):
         raise WoodstarError(f"{path} is a folder of GGUF files. Name one of them, such as {path / ggufs[0]}.")
     files = [file for file in files if file.suffix in _MODEL_FILE_ENDINGS]
-    files += path.glob("additional_chat_templates/*.jinja")
+    files += [*path.glob("vocab.txt"), *path.glob("additional_chat_templates/*.jinja")]
+    if path / "modules.json" in files:  # of sentence-transformers
+        files += (file for file in path.glob("[0-9]*_*/*") if file.suffix in _MODEL_FILE_ENDINGS and file.is_file())
     with suppress(WoodstarError):  # a tokenizer's folder has no weights, and loading reports any other fault
         files += weight_files(path)
     return Source(name, path, tuple(sorted(set(files))))

@@ -7,7 +7,7 @@ from xdsl.ir import SSAValue
 
 from woodstar.compiler.ir.core import Entry, entries
 from woodstar.compiler.ir.types import tensor_type
-from woodstar.compiler.lowering import bags, strings  # noqa: F401 (they register their ops)
+from woodstar.compiler.lowering import bags, encoding, strings  # noqa: F401 (they register their ops)
 from woodstar.compiler.lowering.blocks import Blocks, as_stages, copy
 from woodstar.compiler.lowering.buffers import Buffers, Tables, plan_shape
 from woodstar.compiler.lowering.calls import lower_step_op

@@ -9,7 +9,7 @@ from woodstar.llm.prompts import PromptTooLong
 from woodstar.llm.results import Piece, join_pieces
 from woodstar.serve import settings
 from woodstar.serve.bodies import json_response, to_bytes
-from woodstar.serve.fields import CLIENT_LEFT, read_body
+from woodstar.serve.fields import CLIENT_LEFT, read_body, until_client_leaves
 from woodstar.serve.language.ask import MAX_CHOICES, Adapter
 from woodstar.serve.language.job import Job
 from woodstar.serve.metrics import Record
@@ -67,8 +67,7 @@ class Exchange:
 
 
 async def _cancel_on_leaving(job: Job, receive: Receive) -> None:
-    while (await receive())["type"] != "http.disconnect":
-        pass
+    await until_client_leaves(receive)
     job.cancel()
 
 

@@ -24,26 +24,10 @@ from woodstar.store.sizes import show_size
 FLUSH_SECONDS = 0.016
 
 
-class LanguageModel:
-    def __init__(self, name: str, llm: LLM, kv_bytes: int, template_variables: JsonObject | None = None) -> None:
+class ServedModel:
+    def __init__(self, name: str, llm: LLM) -> None:
         self.name, self.llm = name, llm
-        self._template_variables = template_variables or {}
         self._created = datetime.now(UTC).replace(microsecond=0)
-        self._jobs: set[Job] = set()
-        self._poked = threading.Event()
-        self._stopping = False
-        context = llm.context
-        self._scheduler, self.questions = internals.share(llm, kv_bytes)
-        if not llm.context:
-            raise WoodstarError(f"{show_size(kv_bytes)} of KV memory is too little for {name}. Raise --kv-memory.")
-        if llm.context < context:
-            note(f"{name} gets a context of {llm.context:,} tokens, which is what {show_size(kv_bytes)} of KV holds.")
-        # What a first request would wait for is made here, once for all workers.
-        self.token_texts = self.questions.table.texts
-        with suppress(WoodstarError):
-            self.questions.of_text([0], {"json_schema": {}})
-        with suppress(WoodstarError):
-            self.questions.of_chat([{"role": "user", "content": "Hello"}], self.chat_options({}))
 
     def describe(self) -> JsonObject:
         """It has OpenAI's fields, vLLM's for the context, and Anthropic's."""
@@ -59,6 +43,27 @@ class LanguageModel:
             "lifecycle": "active",
             "max_input_tokens": self.llm.context,
         }
+
+
+class LanguageModel(ServedModel):
+    def __init__(self, name: str, llm: LLM, kv_bytes: int, template_variables: JsonObject | None = None) -> None:
+        super().__init__(name, llm)
+        self._template_variables = template_variables or {}
+        self._jobs: set[Job] = set()
+        self._poked = threading.Event()
+        self._stopping = False
+        context = llm.context
+        self._scheduler, self.questions = internals.share(llm, kv_bytes)
+        if not llm.context:
+            raise WoodstarError(f"{show_size(kv_bytes)} of KV memory is too little for {name}. Raise --kv-memory.")
+        if llm.context < context:
+            note(f"{name} gets a context of {llm.context:,} tokens, which is what {show_size(kv_bytes)} of KV holds.")
+        # What a first request would wait for is made here, once for all workers.
+        self.token_texts = self.questions.table.texts
+        with suppress(WoodstarError):
+            self.questions.of_text([0], {"json_schema": {}})
+        with suppress(WoodstarError):
+            self.questions.of_chat([{"role": "user", "content": "Hello"}], self.chat_options({}))
 
     def chat_options(self, options: dict[str, Any]) -> dict[str, Any]:
         return options | {"chat_template_kwargs": self._template_variables | options.get("chat_template_kwargs", {})}

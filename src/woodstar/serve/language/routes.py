@@ -16,10 +16,12 @@ from woodstar.serve.fields import Fields, JsonObject, ListOf, read_body
 from woodstar.serve.language.anthropic import Messages
 from woodstar.serve.language.ask import Adapter
 from woodstar.serve.language.chat_completions import ChatCompletions
+from woodstar.serve.language.embeddings import Embeddings, Rerank, encode
 from woodstar.serve.language.exchange import Exchange
 from woodstar.serve.language.responses import Responses
 from woodstar.serve.language.text_completions import TextCompletions
 from woodstar.serve.site import Site
+from woodstar.vocab import token_bytes
 
 MAX_TOKENIZED = 1_000_000  # characters or tokens
 
@@ -34,7 +36,7 @@ _PROTOCOLS: dict[str, type[Adapter]] = {
 
 def language_routes(site: Site) -> list[Route]:
     async def models(request: Request) -> Response:
-        data = [model.describe() for model in site.catalog.language.values()]
+        data = [model.describe() for model in site.catalog.text_models.values()]
         return json_response({"object": "list", "data": data, "has_more": False})
 
     async def compute(work: Callable[[Catalog, bytes], JsonObject], request: Request) -> Response:
@@ -46,6 +48,8 @@ def language_routes(site: Site) -> list[Route]:
     return [
         *(Route(path, Exchange(site, protocol), methods=["POST"]) for path, protocol in _PROTOCOLS.items()),
         *(Route(path, partial(compute, work), methods=["POST"]) for path, work in quick.items()),
+        Route("/v1/embeddings", partial(encode, site, Embeddings), methods=["POST"]),
+        Route("/v1/rerank", partial(encode, site, Rerank), methods=["POST"]),
         *(Route(path, models) for path in ("/v1/models", "/models")),
     ]
 
@@ -66,11 +70,11 @@ class _Tokenize(Fields):
 
 def _tokenize(catalog: Catalog, body: bytes) -> JsonObject:
     fields = _Tokenize.parse(body)
-    model = catalog.language_model(fields.model)
+    model = catalog.with_tokenizer(fields.model)
     ids = model.llm.vocab.encode(fields.content, add_special=fields.add_special, parse_special=fields.parse_special)
     if not fields.with_pieces:
         return {"tokens": ids}
-    entries = {id: {"id": id, "piece": _piece(model.token_texts[id])} for id in set(ids)}
+    entries = {id: {"id": id, "piece": _piece(token_bytes(model.llm.vocab, id))} for id in set(ids)}
     return {"tokens": [entries[id] for id in ids]}
 
 
@@ -88,4 +92,4 @@ class _Detokenize(Fields):
 
 def _detokenize(catalog: Catalog, body: bytes) -> JsonObject:
     fields = _Detokenize.parse(body)
-    return {"content": catalog.language_model(fields.model).llm.vocab.decode(fields.tokens)}
+    return {"content": catalog.with_tokenizer(fields.model).llm.vocab.decode(fields.tokens)}

@@ -228,14 +228,37 @@ def read_surroundings(document: Part) -> tuple[list[int], list[int]]:
     return found[0] if found else ([], [])
 
 
+def read_pair_form(document: Part) -> list[tuple[int | str, int]] | None:
+    """How the post-processor joins two texts: ids, "A" and "B", each with its type id. None if it doesn't say."""
+    before, after = read_surroundings(document)
+    for kind, part in _flattened(document, "post_processor", "processors"):
+        first: list[int | str] = [*before, "A", *after]
+        second: list[int | str] = ["B", *after]
+        if kind == "BertProcessing":
+            return [(piece, role) for role, pieces in enumerate((first, second)) for piece in pieces]
+        if kind == "RobertaProcessing":
+            return [(piece, 0) for piece in (*first, *after, *second)]
+        if kind == "TemplateProcessing":
+            form: list[tuple[int | str, int]] = []
+            for piece in items(part, "pair", dict, []):
+                entry = field(piece, "Sequence" if "Sequence" in piece else "SpecialToken", dict)
+                name, role = field(entry, "id", str), field(entry, "type_id", int, 0)
+                form += [(name, role)] if "Sequence" in piece else [(id, role) for id in _template_ids(part, name)]
+            return form if sorted(piece for piece, _ in form if isinstance(piece, str)) == ["A", "B"] else None
+    return None
+
+
+def _template_ids(template: Part, name: str) -> list[int]:
+    return items(field(field(template, "special_tokens", dict), name, dict), "ids", int)
+
+
 def _template_sides(template: Part) -> tuple[list[int], list[int]]:
     sides: list[list[int]] = [[]]
     for piece in items(template, "single", dict):
         if "Sequence" in piece:
             sides.append([])
         else:
-            name = field(field(piece, "SpecialToken", dict), "id", str)
-            sides[-1] += items(field(field(template, "special_tokens", dict), name, dict), "ids", int)
+            sides[-1] += _template_ids(template, field(field(piece, "SpecialToken", dict), "id", str))
     if len(sides) != 2:
         raise unsupported("a TemplateProcessing that does not hold the text exactly once")
     return sides[0], sides[1]
