@@ -117,3 +117,21 @@ def test_reasoning_goes_to_stderr(woodstar, tmp_path, monkeypatch, command, says
     monkeypatch.setattr(options.ModelOptions, "load", lambda *_: thinker)
     result = woodstar(command, "thinker", stdin=b"Colour?")
     assert (result.status, result.out, result.err.partition("Prompt:")[0]) == (0, out, err)
+
+
+@pytest.mark.parametrize("command", ["run", "chat"])
+def test_thinking_can_be_turned_on_and_off(woodstar, model, tmp_path, monkeypatch, command):
+    assert "no switch for thinking" in woodstar(command, model, "--no-think", "-n", "1", stdin=b"Hi").err
+    assert woodstar("run", model, "--raw", "--think", "-p", "Hi").status == 2
+    folder = write_model(tmp_path / "thinker")
+    for flags, ending in (
+        ([], "assistant\n"),
+        (["--think"], "<think>\n"),
+        (["--no-think", "--chat-template-kwargs", '{"enable_thinking": true}'], "<think></think>"),
+        (["--chat-template-kwargs", '{"enable_thinking": false}'], "<think></think>"),
+    ):
+        script = Script(thinker := LLM(folder))
+        script.says = "Blue."
+        monkeypatch.setattr(options.ModelOptions, "load", lambda *_, llm=thinker: llm)
+        result = woodstar(command, "thinker", *flags, stdin=b"Colour?")
+        assert result.status == 0 and "no switch" not in result.err and script.prompts[-1].endswith(ending)

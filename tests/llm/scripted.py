@@ -50,10 +50,10 @@ WEATHER = {
 TOOLS = [{"type": "function", "function": WEATHER}]
 
 
-def write_model(folder, template=TEMPLATES["tags"], **config):
-    tiny_model(vocab_size=VOCAB_SIZE + len(MARKERS), max_position_embeddings=2048, **config).write_folder(folder)
+def write_model(folder, template=TEMPLATES["tags"], markers=MARKERS, **config):
+    tiny_model(vocab_size=VOCAB_SIZE + len(markers), max_position_embeddings=2048, **config).write_folder(folder)
     tokenizer = json.loads((folder / "tokenizer.json").read_text())
-    for id, marker in enumerate(MARKERS, VOCAB_SIZE):
+    for id, marker in enumerate(markers, VOCAB_SIZE):
         tokenizer["added_tokens"].append(tokenizer["added_tokens"][0] | {"id": id, "content": marker})
     (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
     (folder / "chat_template.jinja").write_text(template)

@@ -182,8 +182,8 @@ def gguf_keys(tokenizer, pre):
     }
 
 
-def write_gguf(path, keys, templates=None):
-    writer = gguf.GGUFWriter(path, "llama")
+def write_gguf(path, keys, templates=None, architecture="llama"):
+    writer = gguf.GGUFWriter(path, architecture)
     for name, value in keys.items():
         if value is not None:
             writer.add_key_value(f"tokenizer.ggml.{name}", value, gguf.GGUFValueType.get_type(value))

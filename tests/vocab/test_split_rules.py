@@ -24,6 +24,8 @@ LLAMA = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\
 TEKKEN = r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"  # noqa: E501
 GPT4O = r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+(?i:'s|'t|'re|'ve|'m|'ll|'d)?|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*(?i:'s|'t|'re|'ve|'m|'ll|'d)?|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"  # noqa: E501
 DEEPSEEK_V3 = r"""[!"#$%&'()*+,\-./:;<=>?@\[\\\]^_`{|}~][A-Za-z]+|[^\r\n\p{L}\p{P}\p{S}]?[\p{L}\p{M}]+| ?[\p{P}\p{S}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"""  # noqa: E501
+QWEN35 = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?[\p{L}\p{M}]+|\p{N}| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"  # noqa: E501
+KIMI = r"[\p{Han}]+|" + GPT4O.replace(r"\p{M}]", r"\p{M}&&[^\p{Han}]]").replace(r"\n/]", r"\n]")
 EACH_DIGIT = pre_tokenizers.Digits(individual_digits=True)
 
 RULES = {
@@ -33,6 +35,9 @@ RULES = {
     "llama-bpe": [split(LLAMA), byte_level()],
     "dbrx": [split(LLAMA, "removed", invert=True), byte_level()],
     "qwen2": [split(LLAMA.replace("{1,3}", "")), byte_level()],
+    "qwen35": [split(QWEN35), byte_level()],
+    "lfm2": [split(LLAMA), byte_level()],
+    "kimi-k2": [split(KIMI), byte_level()],
     "minicpm5": [split(r"\p{N}{1,3}"), split(LLAMA.replace("{1,3}", "+")), byte_level()],
     "tekken": [split(TEKKEN), byte_level()],
     "gpt-4o": [split(GPT4O), byte_level()],
@@ -56,13 +61,16 @@ def test_a_rule_gives_the_reference_ids_spelled_out_and_by_name(name, tmp_path):
     plain = byte_tokenizer()
     # No merge makes this token, so only a rule that ignores merges finds it.
     pieces = plain.get_vocab() | {"whole": plain.get_vocab_size()}
-    reference = byte_tokenizer(*RULES[name], vocab=pieces, ignore_merges=name in ("llama-bpe", "minicpm5", "tekken"))
-    if name in ("qwen2", "olmo"):
+    reference = byte_tokenizer(
+        *RULES[name], vocab=pieces, ignore_merges=name in ("llama-bpe", "lfm2", "minicpm5", "tekken", "kimi-k2")
+    )
+    if name in ("qwen2", "qwen35", "olmo"):
         reference.normalizer = normalizers.NFC()
     reference.add_special_tokens(["<|end|>"])
     reference.add_tokens([AddedToken("<think>", normalized=False)])
     samples = [*texts(200, extra=["<|end|>", "<think>", "\nwhole\n"]), ascii_text(3000)]
-    assert_same(ours(reference, tmp_path), reference, samples)
+    if name != "kimi-k2":  # which is published with no tokenizer.json
+        assert_same(ours(reference, tmp_path), reference, samples)
     assert_same(built(write_gguf(tmp_path / "m.gguf", gguf_keys(reference, name))), reference, samples)
 
 

@@ -13,7 +13,7 @@ from typing import Any
 from woodstar.errors import WoodstarError
 from woodstar.formats.bundle import counted, words
 from woodstar.llm.chat import ChatTemplate
-from woodstar.llm.dialect import find_thought
+from woodstar.llm.dialect import HARMONY_FINAL, find_thought, is_harmony
 from woodstar.vocab import Vocab
 
 ROLES = ("system", "user", "assistant")
@@ -64,9 +64,11 @@ def reduce_template(record: Mapping[str, Any], vocab: Vocab, name: str) -> bytes
     template = ChatTemplate(record, vocab, name, clock=_mark_date)
 
     def render(turns: Turns) -> str:
-        return template.render([{"role": role, "content": content} for role, content in turns])
+        text = template.render([{"role": role, "content": content} for role, content in turns])
+        # C takes no answer apart, so gpt-oss goes straight to its final message.
+        return text + HARMONY_FINAL if is_harmony(source) else text
 
-    thought = find_thought(source, "")
+    thought = None if is_harmony(source) else find_thought(source, "")
     for opening in ["system"], []:
         try:
             found = _fit(render, opening, (thought.opener, thought.closer) if thought else ("<think>", "</think>"))

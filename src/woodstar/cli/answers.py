@@ -75,6 +75,14 @@ def describe_engine(llm: "LLM") -> str:
     return f"{output.counted(internals.threads(llm), 'thread')}, kernel level {internals.kernel_level(llm)}"
 
 
+def note_if_no_switch(llm: "LLM", think: bool | None) -> None:
+    from woodstar.llm import internals
+
+    if think is not None and not internals.has_thinking_switch(llm):
+        flag = "--think" if think else "--no-think"
+        note(f"The chat template of {internals.name(llm)} has no switch for thinking, so {flag} changes nothing.")
+
+
 def note_if_cut_off(llm: "LLM", last: "Piece") -> None:
     usage = last.usage
     if last.finish_reason == "length" and usage and usage.prompt_tokens + usage.completion_tokens >= llm.context:

@@ -3,12 +3,22 @@
 import os
 import sys
 from contextlib import suppress
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option, Typer
 
 from woodstar.cli import answers, output
-from woodstar.cli.options import DEFAULT_MODEL, Model, ModelOptions, SamplingOptions, System, with_option_groups
+from woodstar.cli.options import (
+    DEFAULT_MODEL,
+    Model,
+    ModelOptions,
+    SamplingOptions,
+    System,
+    TemplateVariables,
+    Think,
+    read_variables,
+    with_option_groups,
+)
 from woodstar.cli.prompts import read_lines
 from woodstar.errors import WoodstarError
 from woodstar.progress import note
@@ -35,6 +45,8 @@ def chat(
     model: Model = DEFAULT_MODEL,
     *,
     system: System = None,
+    think: Think = None,
+    chat_template_kwargs: TemplateVariables = None,
     stats: Annotated[bool, Option("--stats", help="Report the speed after each answer.")] = False,
     sampling: SamplingOptions,
     loading: ModelOptions,
@@ -43,6 +55,7 @@ def chat(
 
     If standard input is not a terminal, each of its lines is a message.
     """
+    variables = read_variables(chat_template_kwargs, think)
     with loading.load(model) as llm:
         from woodstar.llm import internals
         from woodstar.llm.conversation import Conversation
@@ -52,7 +65,8 @@ def chat(
                 f"{internals.name(llm)} has no chat template. "
                 "Choose an instruction-tuned model, give one with --chat-template, or use `run --raw`."
             )
-        session = _Session(llm, Conversation(llm, system, sampling.max_tokens), sampling, stats)
+        answers.note_if_no_switch(llm, think)
+        session = _Session(llm, Conversation(llm, system, sampling.max_tokens, variables), sampling, stats)
         if os.isatty(0):
             note(f"{internals.name(llm)}: {answers.describe_engine(llm)}. /help lists the commands; Ctrl-D leaves.")
             session.serve_person()
@@ -107,7 +121,8 @@ class _Session:
             note(
                 f"The context of {output.counted(self.llm.context, 'token')} is full, so the oldest {turns} forgotten."
             )
-        stream = self.llm.stream(self.conversation.messages(question), **self.sampling.keywords())
+        options: Any = self.sampling.keywords() | {"chat_template_kwargs": self.conversation.variables}
+        stream = self.llm.stream(self.conversation.messages(question), **options)
         pieces: list[Piece] = []
         try:
             answers.print_stream(stream, pieces)

@@ -94,13 +94,21 @@ ChatTemplate = Annotated[str | None, Option(metavar="FILE", help="A Jinja templa
 TemplateVariables = Annotated[
     str | None, Option(metavar="JSON", help='The template\'s variables, such as {"enable_thinking": false}.')
 ]
+Think = Annotated[
+    bool | None,
+    Option(
+        "--think/--no-think", help="Have the model reason before it answers, or not. By default, as its template does."
+    ),
+]
 RoutingFile = Annotated[
     str | None,
     Option("--routing-file", metavar="FILE", help="Start a pool with the experts that `inspect --routing` saved."),
 ]
 
 
-def read_variables(text: str | None) -> dict[str, Any] | None:
+def read_variables(text: str | None, think: bool | None = None) -> dict[str, Any] | None:
+    if think is not None:
+        return (read_variables(text) or {}) | {"enable_thinking": think}
     if text is None:
         return None
     try:

@@ -4,7 +4,7 @@ import os
 from contextlib import ExitStack
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import BadParameter, Option, Typer
 
@@ -16,6 +16,9 @@ from woodstar.cli.options import (
     ModelOptions,
     SamplingOptions,
     System,
+    TemplateVariables,
+    Think,
+    read_variables,
     require_text,
     with_option_groups,
 )
@@ -39,6 +42,8 @@ def run(
     ] = None,
     raw: Annotated[bool, Option("--raw", help="Continue the prompt as it is, with no chat template.")] = False,
     system: System = None,
+    think: Think = None,
+    chat_template_kwargs: TemplateVariables = None,
     profile: Annotated[
         bool, Option("--profile", help="Show each stage's time, GB/s and GOP/s, beside this machine's limits.")
     ] = False,
@@ -57,6 +62,11 @@ def run(
     """
     if raw and system is not None:
         raise BadParameter("--raw has no chat template to put a system message in.", param_hint="'--system'")
+    variables = read_variables(chat_template_kwargs, think)
+    if raw and variables is not None:
+        raise BadParameter(
+            "--raw has no chat template.", param_hint="'--think', '--no-think' or '--chat-template-kwargs'"
+        )
     text = _gather_prompt(prompt, prompt_file, raw)
     with loading.load(model) as llm, ExitStack() as extras:
         from woodstar.llm import Piece, internals
@@ -69,12 +79,13 @@ def run(
             from woodstar.llm.saved_prompts import saved_in
 
             extras.enter_context(saved_in(llm, prompt_cache))
-        if not raw and system is None and not internals.has_chat_template(llm):
+        if not raw and system is None and variables is None and not internals.has_chat_template(llm):
             note(f"{internals.name(llm)} has no chat template, so it will continue the prompt, as with --raw.")
             raw = True
         messages = [] if system is None else [{"role": "system", "content": system}]
         messages.append({"role": "user", "content": text})
-        options = sampling.keywords()
+        options: Any = sampling.keywords() | {"chat_template_kwargs": variables}
+        answers.note_if_no_switch(llm, think)
 
         report = profiles.Report(llm, wanted=profile)
         if as_json:

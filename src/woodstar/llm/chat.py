@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from woodstar.errors import WoodstarError
 from woodstar.llm.chat_messages import map_strings, plain_messages
-from woodstar.llm.dialect import Thought, find_thought, find_tool_format
+from woodstar.llm.dialect import HARMONY, HARMONY_FINAL, Thought, find_thought, find_tool_format, is_harmony
 from woodstar.vocab import Vocab, control_tokens, encode_prompt
 
 if TYPE_CHECKING:
@@ -22,6 +22,7 @@ Messages = Sequence[Mapping[str, Any]]
 
 # Cuneiform signs: they have no case, are no spaces, and `repr` leaves them as they are.
 _MARKS = [chr(point) for point in range(0x12000, 0x12300)]
+_GEMMA_TURN_END, _GEMMA_ANSWER = "<turn|>\n", "<|turn>model\n"
 
 
 def read_template(path: Path) -> dict[str, Any]:
@@ -91,6 +92,10 @@ class ChatTemplate:
         thought = None if continues else find_thought(self._source(has_tools=bool(tools)), parts[-1])
         return encode_prompt(self._vocab, parts, add_start=self._add_start), thought
 
+    @property
+    def is_harmony(self) -> bool:
+        return any(map(is_harmony, self._templates.values()))
+
     def require_tool_format(self) -> "ToolFormat":
         format = find_tool_format(self._source(has_tools=True))
         if format is None:
@@ -124,14 +129,14 @@ class ChatTemplate:
             raise WoodstarError("The messages hold every cuneiform sign, and Woodstar needs one for its own use.")
         marked = map_strings(inputs, lambda text: self._control_starts.sub(mark, text))
         start = _take_start(marked["messages"]) if continues else ""
-        if any("tool_calls" in message for message in marked["messages"]):
+        if tools or is_harmony(source) or any("tool_calls" in message for message in marked["messages"]):
             from woodstar.llm.tool_history import fit_history
 
-            fit_history(marked["messages"], source)
+            fit_history(marked["messages"], marked["tools"], source)
         context = self._tokens | self._defaults | marked | {"add_generation_prompt": bool(add_generation_prompt)}
-        text = render(source, context, mark, self._name)
-        if continues and (thought := find_thought(source, text)) and thought.open:
-            text += f"\n{thought.closer}\n\n"
+        text = render(source, _with_own_switches(context, source), mark, self._name)
+        if add_generation_prompt:
+            text += _rest_of_prompt(text, source, continues=continues, thinks=context.get("enable_thinking"))
         return (text + start).split(mark)
 
     @cached_property
@@ -149,6 +154,27 @@ class ChatTemplate:
                 "Give it a plain prompt, with `generate` or --raw, or use its instruction-tuned version."
             )
         return source
+
+
+def _with_own_switches(context: dict[str, Any], source: str) -> dict[str, Any]:
+    """enable_thinking works for the templates that have another name for it."""
+    thinks = context.get("enable_thinking")
+    if thinks is not None and re.search(r"(?<![\w.])thinking is defined", source):
+        return {"thinking": thinks} | context
+    if thinks is False and is_harmony(source) and context.get("reasoning_effort", "none") == "none":
+        return context | {"reasoning_effort": "low"}
+    return context
+
+
+def _rest_of_prompt(text: str, source: str, *, continues: bool, thinks: object) -> str:
+    """What must follow the template's own text for the answer to start in the right place."""
+    if is_harmony(source):
+        return HARMONY_FINAL if continues else HARMONY.opener + HARMONY.closer if thinks is False else ""
+    # Gemma 4's template ends the model's turn after a call that came with text, and then opens none.
+    if text.endswith(_GEMMA_TURN_END):
+        return _GEMMA_ANSWER
+    thought = find_thought(source, text) if continues else None
+    return f"\n{thought.closer}\n\n" if thought and thought.open else ""
 
 
 def _take_start(messages: list[dict[str, Any]]) -> str:

@@ -1,6 +1,8 @@
 """The history of a chat, kept within the model's context."""
 
 from bisect import bisect_left
+from collections.abc import Mapping
+from typing import Any
 
 from woodstar.errors import WoodstarError
 from woodstar.llm import internals
@@ -14,8 +16,10 @@ Message = dict[str, str]
 class Conversation:
     """Turns come in pairs and go in pairs, since many templates insist that the roles alternate."""
 
-    def __init__(self, llm: LLM, system: str | None, max_tokens: int | None) -> None:
-        self._llm = llm
+    def __init__(
+        self, llm: LLM, system: str | None, max_tokens: int | None, variables: Mapping[str, Any] | None = None
+    ) -> None:
+        self._llm, self.variables = llm, variables
         self._system = [] if system is None else [{"role": "system", "content": system}]
         self._room = min(ANSWER_ROOM if max_tokens is None else max_tokens, llm.context // 4)
         self._turns: list[tuple[Message, Message]] = []
@@ -50,4 +54,4 @@ class Conversation:
         self._turns.clear()
 
     def _length(self, question: str, first_turn: int) -> int:
-        return internals.chat_length(self._llm, self.messages(question, first_turn))
+        return internals.chat_length(self._llm, self.messages(question, first_turn), self.variables)

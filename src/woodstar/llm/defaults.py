@@ -38,7 +38,9 @@ def read_defaults(checkpoint: Checkpoint) -> tuple[Sampling, list[int]]:
     sample = flag(f"{files[-1]}: do_sample", config.get("do_sample") or False)
     stated = {"top_k": _TRANSFORMERS_TOP_K if sample else None}
     stated |= {key: config[key] for key in _CONFIG_KEYS if key in config}
-    ends = [token for file in files for token in _end_tokens(file, configs[file].get("eos_token_id"))]
+    # A multimodal model's config.json has its language model's inside it.
+    places = [(file, part) for file, whole in configs.items() for part in (whole, whole.get("text_config"))]
+    ends = [id for file, part in places if isinstance(part, dict) for id in _end_tokens(file, part.get("eos_token_id"))]
     return replace(_sampling(files[-1], stated), sample=sample), ends
 
 

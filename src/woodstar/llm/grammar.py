@@ -80,6 +80,13 @@ class Lark:
     def either(self, expressions: Iterable[str]) -> str:
         return self._rule(" | ".join(expressions))
 
+    def declare(self) -> str:
+        """A rule that may be used before `define` gives its body."""
+        return self._rule("")
+
+    def define(self, name: str, body: str) -> None:
+        self._rules[int(name.removeprefix("rule"))] += body
+
     def source(self, start: str) -> str:
         return "\n".join([_PREAMBLE, f"start: {start}", *self._rules])
 

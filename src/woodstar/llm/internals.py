@@ -1,7 +1,7 @@
 """Ways into an `LLM` for Woodstar's own commands, tests and benchmarks. None of this is public."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing
 from typing import Any
 
@@ -104,9 +104,15 @@ def has_chat_template(llm: LLM) -> bool:
     return "default" in llm._manifest.template["templates"]
 
 
-def chat_length(llm: LLM, messages: Messages) -> int:
+def has_thinking_switch(llm: LLM) -> bool:
+    question = [{"role": "user", "content": "Hello"}]
+    on, off = (llm._prompts.template.render(question, variables={"enable_thinking": x}) for x in (True, False))
+    return on != off
+
+
+def chat_length(llm: LLM, messages: Messages, variables: Mapping[str, Any] | None = None) -> int:
     """The tokens of the prompt that `chat` would make, whether or not they fit the context."""
-    return len(llm._prompts.template.encode(messages))
+    return len(llm._prompts.template.encode(messages, variables=variables))
 
 
 def share(llm: LLM, kv_bytes: int) -> tuple[Scheduler, Questions]:

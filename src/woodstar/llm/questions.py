@@ -85,9 +85,11 @@ class Questions:
         )
         if thought is None and format is None:
             return tokens, None, continues
+        from woodstar.llm.harmony import HarmonyShape
         from woodstar.llm.reply import Shape
 
-        return tokens, Shape(thought, format, toolbox if format else None), continues
+        kind = HarmonyShape if template.is_harmony else Shape
+        return tokens, kind(thought, format, toolbox if format else None), continues
 
     def answer(self, question: Question, caller: Caller, *, number: int = 0, score_prompt: bool = False) -> Answer:
         """Answers with different numbers get different draws from one seed."""
@@ -107,10 +109,7 @@ class Questions:
         if self._speculates:
             request.drafter = Drafter(tokens, self._manifest.step_cost)
         if question.shape is not None:
-            from woodstar.llm.reply import Reply
-
-            reply = Reply(self.table, question.shape, settings.stop, continues=question.continues)
-            return Answer(request, reply=reply)
+            return Answer(request, reply=question.shape.reply(self.table, settings.stop, continues=question.continues))
         if self._prompts.vocab is None and not settings.stop:
             return Answer(request)
         return Answer(

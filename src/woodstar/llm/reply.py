@@ -25,12 +25,18 @@ class Shape:
     format: "ToolFormat | None" = None
     toolbox: "Toolbox | None" = None
 
-    def controls(self, table: TokenTable) -> dict[str, int]:
-        """The control tokens that its markers are made of."""
+    def markers(self) -> list[str]:
         markers = [] if self.thought is None else [self.thought.opener, self.thought.closer]
         if self.format is not None:
             markers += [*self.format.openers, *self.format.closers, *self.format.inner]
-        joined = "\n".join(markers)
+        return markers
+
+    def reply(self, table: TokenTable, stop: Sequence[str], *, continues: bool) -> "Reply":
+        return Reply(table, self, stop, continues=continues)
+
+    def controls(self, table: TokenTable) -> dict[str, int]:
+        """The control tokens that its markers are made of."""
+        joined = "\n".join(self.markers())
         return {token: id for token, id in table.controls.items() if token in joined}
 
     def grammar(self, table: TokenTable, schema: dict[str, object] | None) -> str | None:
@@ -40,25 +46,33 @@ class Shape:
             return None
         from woodstar.llm.grammar import Lark
 
-        lark, thought = Lark(self.controls(table)), self.thought
-        answer = self._answers(lark, schema)
-        if thought is None or thought.closed:
-            return lark.source(answer)
-        after = f"{lark.through(thought.closer)} {answer}"
-        return lark.source(after if thought.open else f"{answer} | {lark.space} {lark.literal(thought.opener)} {after}")
+        lark = Lark(self.controls(table))
+        return lark.source(self._start_rule(lark, schema))
 
-    def _answers(self, lark: "Lark", schema: dict[str, object] | None) -> str:
-        space = "" if self.thought is None or self.thought.closed else lark.space
-        if self.format is None or self.toolbox is None:
-            return f"{space} {lark.json(schema or {})}"
+    def _start_rule(self, lark: "Lark", schema: dict[str, object] | None) -> str:
+        thought, answer = self.thought, self._answers(lark, schema)
+        if thought is None or thought.closed:
+            return answer
+        after = f"{lark.through(thought.closer)} {answer}"
+        return after if thought.open else f"{answer} | {lark.space} {lark.literal(thought.opener)} {after}"
+
+    def _calls(self, lark: "Lark") -> dict[str, str]:
+        """For each opener, what must follow it."""
+        if self.format is None or (box := self.toolbox) is None:
+            return {}
         from woodstar.llm.tool_formats import Signature
 
-        box = self.toolbox
         signatures = [
             Signature(tool.name, tool.parameters if tool.strict or box.required else None, not tool.strict)
             for tool in box.usable.values()
         ]
-        calls = self.format.grammar(lark, signatures, parallel=box.parallel)
+        return self.format.grammar(lark, signatures, parallel=box.parallel)
+
+    def _answers(self, lark: "Lark", schema: dict[str, object] | None) -> str:
+        space = "" if self.thought is None or self.thought.closed else lark.space
+        if self.format is None or (box := self.toolbox) is None:
+            return f"{space} {lark.json(schema or {})}"
+        calls = self._calls(lark)
         at_once = [f"{lark.literal(opener)} {rest}" for opener, rest in calls.items()]
         if box.required:
             return f"{space} {lark.either(at_once)}"
@@ -146,10 +160,14 @@ class Reply:
 
     def _in_thought(self) -> None:
         assert self._thought is not None
-        before, found = self._take_before((self._thought.closer,))
+        closer, openers = (
+            self._thought.closer,
+            self._format.openers if self._format and self._format.ends_thought else (),
+        )
+        before, found = self._take_before((closer, *openers))
         self.reasoning += before
         if found:
-            self._held, self._gap, self._state = self._held[len(self._thought.closer) :], "", self._after_thought
+            self._held, self._gap, self._state = self._held.removeprefix(closer), "", self._after_thought
 
     def _after_thought(self) -> None:
         self._held = self._held.lstrip()
@@ -173,11 +191,15 @@ class Reply:
 
     def _in_call(self) -> None:
         assert self._format is not None
-        assert self._toolbox is not None
         if mention := self._format.mention.match(self._held):
             self._text += self._gap + mention[0]
             self._held, self._gap, self._state = self._held[mention.end() :], "", self._in_text
-            return
+        else:
+            self._take_call()
+
+    def _take_call(self) -> None:
+        assert self._format is not None
+        assert self._toolbox is not None
         if not any(character in self._fresh for character in self._format.last_characters):
             return
         found = self._format.read(self._held, self._toolbox.usable)

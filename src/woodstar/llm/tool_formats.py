@@ -24,6 +24,7 @@ class ToolFormat(ABC):
     closers: ClassVar[tuple[str, ...]] = ()  # may follow a call that is already whole
     inner: ClassVar[tuple[str, ...]] = ()  # the other markers, any of which may be a control token
     bare: ClassVar[bool] = False  # an answer that begins with a brace may be a call
+    ends_thought: ClassVar[bool] = False  # a call may begin within the reasoning
     last_characters: ClassVar[str] = "}]"  # only these can make a call whole
 
     @abstractmethod
@@ -139,6 +140,20 @@ class Granite(_JsonList):
 
     openers = ("<|tool_call|>", "<tool_call>")
     closers = ("</tool_call>",)
+
+
+class Phi(_JsonList):
+    """<|tool_call|>[{"name": "f", "arguments": {...}}, ...]<|/tool_call|>"""
+
+    openers = ("<|tool_call|>",)
+    closers = ("<|/tool_call|>",)
+
+    def grammar(self, lark: "Lark", tools: Sequence[Signature], *, parallel: bool) -> dict[str, str]:
+        calls = super().grammar(lark, tools, parallel=parallel)
+        return {opener: f"{rest} {lark.literal(self.closers[0])}" for opener, rest in calls.items()}
+
+    def write(self, calls: Sequence[Call]) -> str:
+        return super().write(calls) + self.closers[0]
 
 
 class MistralList(_JsonList):

@@ -9,13 +9,10 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from woodstar.llm.tool_formats import Found, Signature, ToolFormat, Tools, read_json, repeated, skip_space
+from woodstar.llm.tool_schemas import kind_of, kinds_of, resolved, standing_alone
 
 if TYPE_CHECKING:
     from woodstar.llm.grammar import Lark
-
-_DEFINITIONS = ("$defs", "definitions")
-_TYPE_NAMES = {bool: "boolean", int: "integer", float: "number", str: "string", list: "array", dict: "object"}
-_MAX_SCHEMAS = 64  # that one parameter's type is looked for in
 
 
 class _Xml(ToolFormat):
@@ -38,7 +35,7 @@ class _Xml(ToolFormat):
         schema = tools[head[1]].parameters if head[1] in tools else {}
         arguments, end = {}, skip_space(text, head.end())
         while match := self._parameter.match(text, end):
-            kinds = _kinds(schema.get("properties", {}).get(match[1]), schema)
+            kinds = kinds_of(schema.get("properties", {}).get(match[1]), schema)
             arguments[match[1]] = _typed(self._value(match), kinds)
             end = skip_space(text, match.end())
         return ([(head[1], arguments)], end + len("</function>")) if text.startswith("</function>", end) else None
@@ -54,17 +51,16 @@ class _Xml(ToolFormat):
         if tool.schema is None:
             before, after = map(lark.literal, self.parameter.split("{}"))
             return f'({before} /[^\\s"<>]+/ {after} {lark.through(end)} {gap})*'
-        shared = {key: tool.schema[key] for key in _DEFINITIONS if key in tool.schema}
         parts = []
         for name, given in tool.schema.get("properties", {}).items():
             schema = given if isinstance(given, Mapping) else {}
-            kinds, options = _kinds(schema, tool.schema), _resolved(schema, tool.schema).get("enum")
+            kinds, options = kinds_of(schema, tool.schema), resolved(schema, tool.schema).get("enum")
             if kinds == {"string"} and isinstance(options, list) and all(isinstance(one, str) for one in options):
                 value = lark.either(lark.literal(option + self.gap + end) for option in options)
             elif "string" in kinds or not kinds:
                 value = lark.through(end)
             else:
-                forms = [lark.json({**shared, **schema}, lenient=tool.lenient)]
+                forms = [lark.json(standing_alone(schema, tool.schema), lenient=tool.lenient)]
                 if schema.get("type") == "boolean" and schema.keys().isdisjoint(("const", "enum")):
                     forms += map(lark.literal, ("True", "False"))  # as models learn it from their templates
                 value = f"{lark.either(forms)} {lark.literal(self.gap + end)}"
@@ -118,47 +114,13 @@ class MiniCpm(_Xml):
         return {"<function": repeated(lark, "<function", self._functions(lark, tools, without="<function"), parallel)}
 
 
-def _resolved(schema: object, root: Mapping[str, Any]) -> Mapping[str, Any]:
-    """The schema, or the one of the root's definitions that it refers to."""
-    match schema:
-        case {"$ref": str(reference)}:
-            section, _, name = reference.removeprefix("#/").partition("/")
-            definitions = root.get(section)
-            schema = definitions.get(name) if isinstance(definitions, Mapping) else None
-    return schema if isinstance(schema, Mapping) else {}
-
-
-def _kinds(given: object, root: Mapping[str, Any], seen: set[int] | None = None) -> set[str]:
-    """The JSON types that a schema names. `seen` ends references that go round."""
-    schema, seen = _resolved(given, root), set() if seen is None else seen
-    if id(schema) in seen or len(seen) > _MAX_SCHEMAS:
-        return set()
-    seen.add(id(schema))
-    match schema:
-        case {"type": str(kind)}:
-            return {kind}
-        case {"type": list(kinds)}:
-            return set(map(str, kinds))
-        case {"enum": list(values)}:
-            return set(map(_kind_of, values))
-        case {"const": value}:
-            return {_kind_of(value)}
-        case {"anyOf": list(parts)} | {"oneOf": list(parts)} | {"allOf": list(parts)}:
-            return {kind for part in parts for kind in _kinds(part, root, seen)}
-    return set()
-
-
-def _kind_of(value: object) -> str:
-    return _TYPE_NAMES.get(type(value), "null")
-
-
 def _typed(text: str, kinds: set[str]) -> Any:
     """The text itself, unless it reads as another of the kinds."""
     if kinds == {"string"}:
         return text
     with suppress(ValueError):
         value = _read_value(text.strip())
-        kind = _kind_of(value)
+        kind = kind_of(value)
         named = kind in kinds or (kind == "integer" and "number" in kinds)
         if kind != "string" and (named or "string" not in kinds):
             return value

@@ -10,7 +10,7 @@ from woodstar.llm.options import flag, refusal
 
 MAX_TOOLS = 512
 _EXAMPLE = '{"type": "function", "function": {"name": "f", "parameters": {...}}}'
-_NOT_IN_NAMES = frozenset(' \t\r\n"\\<>[]')  # each would end a name in some format
+_NOT_IN_NAMES = frozenset(' \t\r\n"\\<>[](){}')  # each would end a name in some format
 _NO_PARAMETERS = {"type": "object", "properties": {}, "additionalProperties": False}
 
 

@@ -8,7 +8,17 @@ from typing import Any
 from woodstar.vocab.regex import Node
 
 # Files often name only one end token, such as the base model's, while the model ends its turns with another.
-_KNOWN_ENDS = ("<|im_end|>", "<|endoftext|>", "<|end_of_text|>", "<|eot_id|>", "<|eom_id|>", "<|end|>", "</s>")
+_KNOWN_ENDS: tuple[str, ...] = (
+    "<|im_end|>",
+    "<|endoftext|>",
+    "<|end_of_text|>",
+    "<|eot_id|>",
+    "<|eom_id|>",
+    "<|end|>",
+    "</s>",
+)
+_KNOWN_ENDS += ("<eos>", "<end_of_turn>", "<turn|>", "<|tool_response>", "<start_function_response>")  # Gemma's
+_KNOWN_ENDS += ("<|return|>", "<|call|>", "<｜end▁of▁sentence｜>", "[EOS]")
 _KNOWN_PADS = ("<pad>", "[PAD]", "<|pad|>")
 
 Part = dict[str, Any]
@@ -180,7 +190,9 @@ class Definition:
         return self.added[token].id if token in self.added else self.pieces.get(token)
 
     def all_ends(self) -> list[int]:
-        return sorted({*self.ends, *self._special_among(_KNOWN_ENDS)})
+        # In gpt-oss's format <|end|> ends a message, and an answer goes on with the next.
+        goes_on = self._special_among(("<|end|>",)) if {"<|return|>", "<|call|>"} <= self.added.keys() else []
+        return sorted({*self.ends, *self._special_among(_KNOWN_ENDS)} - set(goes_on))
 
     def roles(self) -> list[int]:
         """The ids of padding, unknown text, the start and the end; -1 for none."""

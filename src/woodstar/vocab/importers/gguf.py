@@ -1,18 +1,23 @@
 """The `tokenizer.ggml.*` keys of a GGUF file."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, TypeVar
 
 from woodstar.errors import WoodstarError
 from woodstar.vocab.definition import Definition, Model
 from woodstar.vocab.importers import pipeline, sentencepiece, wordpiece
 from woodstar.vocab.importers.fields import field, items, unsupported
-from woodstar.vocab.importers.merges import listed_merges
+from woodstar.vocab.importers.merges import Merges, listed_merges
 from woodstar.vocab.importers.sentencepiece import Kind, Normalization
 from woodstar.vocab.importers.split_rules import BYTES, GGUF_RULES, Rule
 
 T = TypeVar("T")
 _KEY = "tokenizer.ggml."
+# The converter makes these plain tokens so that llama.cpp prints them. A user's text must not be able to spell them.
+_GEMMA_MARKERS = frozenset(
+    ["<|channel>", "<channel|>", "<|tool_call>", "<tool_call|>", "<|tool_response>", "<tool_response|>", '<|"|>']
+)
 
 
 def read(metadata: Mapping[str, Any]) -> Definition:
@@ -47,7 +52,26 @@ def _read_sentencepiece(metadata: Mapping[str, Any], tokens: list[str], kinds: l
     )
     scores = _per_token(metadata, "scores", float, [0.0] * len(tokens))
     model = Model.BPE if is_bpe else Model.Unigram
-    return sentencepiece.from_pieces(tokens, scores, kinds, model, normalization), is_bpe
+    definition = sentencepiece.from_pieces(tokens, scores, kinds, model, normalization)
+    if str(metadata.get("general.architecture")) == "phi3":  # whose markers take the white space after them
+        for token in definition.added.keys() - {"<unk>", "<s>", "<|endoftext|>"}:
+            definition.added[token] = replace(definition.added[token], rstrip=True)
+    return definition, is_bpe
+
+
+def _read_gemma4(metadata: Mapping[str, Any], tokens: list[str], kinds: list[int]) -> tuple[Definition, bool]:
+    """SentencePiece's spelling, with a list of merges."""
+    kinds = [Kind.CONTROL if token in _GEMMA_MARKERS else kind for token, kind in zip(tokens, kinds, strict=True)]
+    definition = sentencepiece.from_kinds(tokens, kinds, Model.BPE)
+    definition.merges = _merges(metadata, tokens)
+    definition.byte_fallback = definition.fuse_unknown = True
+    definition.unknown = definition.find("<unk>")
+    pipeline.set_parts(definition, Normalization(field(metadata, _KEY + "add_space_prefix", bool, False)).parts())
+    return definition, True
+
+
+def _merges(metadata: Mapping[str, Any], tokens: list[str]) -> Merges:
+    return listed_merges(field(metadata, _KEY + "merges", list, []), {token: id for id, token in enumerate(tokens)})
 
 
 def _read_byte_level(metadata: Mapping[str, Any], tokens: list[str], kinds: list[int]) -> tuple[Definition, bool]:
@@ -56,9 +80,9 @@ def _read_byte_level(metadata: Mapping[str, Any], tokens: list[str], kinds: list
             raise unsupported(f"{option} in a byte-level vocabulary")
     rule = _rule(metadata)
     definition = sentencepiece.from_kinds(tokens, kinds, Model.BPE)
-    every_id = {token: id for id, token in enumerate(tokens)}
-    definition.merges = listed_merges(field(metadata, _KEY + "merges", list, []), every_id)
-    definition.ignore_merges = rule.ignore_merges
+    definition.merges = _merges(metadata, tokens)
+    # SmolLM3 has Llama 3's tokenizer whole, but the converter names it after one that lacks this option.
+    definition.ignore_merges = rule.ignore_merges or str(metadata.get("general.architecture")) == "smollm3"
     splitter = {"type": "Sequence", "pretokenizers": rule.steps}
     normalizer = {"type": "NFC"} if rule.nfc else None
     pipeline.set_parts(definition, {"normalizer": normalizer, "pre_tokenizer": splitter, "decoder": BYTES})
@@ -77,7 +101,13 @@ def _read_wordpiece(metadata: Mapping[str, Any], tokens: list[str], kinds: list[
     return wordpiece.from_tokens(spelled, options, special), True
 
 
-_READERS = {"llama": _read_sentencepiece, "t5": _read_sentencepiece, "gpt2": _read_byte_level, "bert": _read_wordpiece}
+_READERS = {
+    "llama": _read_sentencepiece,
+    "t5": _read_sentencepiece,
+    "gpt2": _read_byte_level,
+    "bert": _read_wordpiece,
+    "gemma4": _read_gemma4,
+}
 """Each also tells whether a text gets the start token, where the file doesn't say."""
 
 

@@ -37,13 +37,20 @@ def _splits(*patterns: str) -> list[Part]:
     return [{"type": "Split", "pattern": {"Regex": one}, "behavior": "Isolated", "invert": False} for one in patterns]
 
 
-def _words(number: str) -> list[Part]:
-    return [*_splits(rf"{_SUFFIX}|{_LEAD}\p{{L}}+|{number}| ?[^\s\p{{L}}\p{{N}}]+[\r\n]*|{_SPACES}"), BYTES]
+def _words(number: str, marks: str = "") -> list[Part]:
+    letters = rf"[\p{{L}}{marks}]" if marks else r"\p{L}"
+    return [*_splits(rf"{_SUFFIX}|{_LEAD}{letters}+|{number}| ?[^\s\p{{L}}{marks}\p{{N}}]+[\r\n]*|{_SPACES}"), BYTES]
 
 
 def _cased_words(suffix: str, number: str) -> list[Part]:
     words = f"{_LEAD}{_UPPER}*{_LOWER}+{suffix}|{_LEAD}{_UPPER}+{_LOWER}*{suffix}"
     return [*_splits(rf"{words}|{number}| ?[^\s\p{{L}}\p{{N}}]+[\r\n/]*|{_SPACES}"), BYTES]
+
+
+def _kimi_words() -> list[Part]:
+    upper, lower = (rf"(?:(?!\p{{Han}}){letters})" for letters in (_UPPER, _LOWER))
+    words = f"{_LEAD}{upper}*{lower}+{_SUFFIX}?|{_LEAD}{upper}+{lower}*{_SUFFIX}?"
+    return [*_splits(rf"\p{{Han}}+|{words}|\p{{N}}{{1,3}}| ?[^\s\p{{L}}\p{{N}}]+[\r\n]*|{_SPACES}"), BYTES]
 
 
 @dataclass(frozen=True)
@@ -60,9 +67,11 @@ _RULES = {
     "gpt-2 phi-2": Rule([_GPT2_BYTES]),
     "mpt olmo": Rule([_GPT2_BYTES], nfc=True),
     "smollm refact starcoder": Rule([_EACH_DIGIT, _GPT2_BYTES]),
-    "llama-bpe llama3 llama-v3": Rule(_words(r"\p{N}{1,3}"), ignore_merges=True, adds_start=True),
+    "llama-bpe llama3 llama-v3 lfm2": Rule(_words(r"\p{N}{1,3}"), ignore_merges=True, adds_start=True),
     "dbrx smaug-bpe": Rule(_words(r"\p{N}{1,3}")),
     "qwen2 deepseek-r1-qwen": Rule(_words(r"\p{N}"), nfc=True),
+    "qwen35": Rule(_words(r"\p{N}", r"\p{M}"), nfc=True),
+    "kimi-k2": Rule(_kimi_words(), ignore_merges=True),
     "minicpm5": Rule([*_splits(r"\p{N}{1,3}"), *_words(r"\p{N}+")], ignore_merges=True),
     "tekken pixtral": Rule(_cased_words("", r"\p{N}"), ignore_merges=True, adds_start=True),
     "gpt-4o": Rule(_cased_words(f"{_SUFFIX}?", r"\p{N}{1,3}")),
