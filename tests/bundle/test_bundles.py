@@ -13,7 +13,7 @@ from tests.bundle.forging import forged, sections_of, with_older_plan
 from tests.bundle.make_fixtures import FIXTURES, language_model, ranking_model
 from tests.llm.helpers import random_ids
 from tests.ranking.onnx_text import reference
-from tests.tiny_models import FAMILIES, tiny_model
+from tests.tiny_models import FAMILIES, K_SIZES, tiny_model
 from woodstar import LLM, Program, Vocab, WoodstarError
 from woodstar.formats.bundle import VERSION
 from woodstar.llm.inspection import inspect_model
@@ -46,6 +46,12 @@ def test_a_bundle_is_a_model_for_the_vocabulary_and_inspect(bundle, gguf, llm):
         theirs.needs.weights,
         theirs.needs.kv_bytes,
     )
+
+
+def test_inspect_counts_the_memory_of_widened_types(tmp_path):
+    path = tiny_model(**K_SIZES, num_hidden_layers=1, vocab_size=320).write_gguf(tmp_path / "m.gguf", "iq2_xxs")
+    found = inspect_model(str(path), quant="auto", context=None, kv_type="f16").needs.weights.bytes
+    assert found == sum(tensor.size for tensor in LLM(path)._manifest.layout.tensors) > 1.5 * path.stat().st_size
 
 
 @pytest.mark.parametrize("version", range(1, VERSION + 1))

@@ -47,6 +47,8 @@ def tied(tmp_path_factory):
         ("qwen2_moe", "q8_0", {"moe_intermediate_size": 96}),
         ("qwen3_moe", "f16", {"moe_intermediate_size": 40, "mlp_only_layers": [0], "num_hidden_layers": 3}),
         ("olmoe", "q6_k", K_SIZES | {"num_key_value_heads": 8}),
+        ("mixtral", "iq2_xxs", K_SIZES | {"vocab_size": 3001, "num_hidden_layers": 1}),  # wider than in its file
+        ("qwen3_moe", "mxfp4", {"moe_intermediate_size": 96}),  # panels that are not whole cache lines
         ("llama", "f32", {}),
     ],
 )

@@ -27,6 +27,14 @@ SCALE_OFFSETS = {
     "iq2_xs": [0],
     "iq2_xxs": [0],
 }
+# Which bytes of a block are the low bytes of indices into a grid.
+GRID_INDICES = {
+    "iq3_s": np.r_[2:66],
+    "iq3_xxs": np.r_[2:66],
+    "iq2_s": np.r_[2:34],
+    "iq2_xs": np.r_[2:66:2],
+    "iq2_xxs": np.r_[2:66].reshape(8, 8)[:, :4].ravel(),
+}
 FLOAT_TYPES = ["f32", "f16", "bf16"]
 TYPES = [*FLOAT_TYPES, *SCALE_OFFSETS]
 
@@ -54,6 +62,20 @@ def random_matrix(rng, type, *shape, fill=None):
     if type == "mxfp4":
         blocks[..., 0] = rng.integers(110, 135, blocks.shape[:-1])  # an exponent
     return Packed(type, blocks.reshape(*shape[:-1], -1), shape[-1])
+
+
+def uniform_rows(rng, type):
+    """Rows of 256 that repeat a byte, or a vector of the grid. Each code and vector has one, with signs all alike."""
+    if type not in GRID_INDICES:
+        return random_matrix(rng, type, 256, 256, fill=np.arange(256)[:, None, None])
+    # The signs and the upper bits of the indices
+    rests = [0x00, 0x01, 0xFE, 0xFF] if type == "iq2_xs" else [0x00, 0x55, 0xAA, 0xFF]
+    fill = np.tile(np.repeat(rests, 256)[:, None], gguf.GGML_QUANT_SIZES[ggml_type(type)][1])
+    fill[:, GRID_INDICES[type]] = np.arange(1024)[:, None] % 256
+    signs = {"iq3_s": np.r_[74:106], "iq2_s": np.r_[34:66]}.get(type, np.r_[:0])
+    fill = np.tile(fill, (2, 1))
+    fill[:1024, signs], fill[1024:, signs] = 0x00, 0xFF
+    return random_matrix(rng, type, 2048, 256, fill=fill[:, None])
 
 
 def values_of(matrix):

@@ -10,6 +10,7 @@ from tests.runtime.matrices import (
     block_values,
     quantized_exactly,
     random_matrix,
+    uniform_rows,
     values_of,
 )
 from woodstar.errors import WoodstarError
@@ -66,13 +67,13 @@ def test_a_row_has_the_same_bits_in_any_batch_and_on_any_threads(runner, type):
 
 
 @pytest.mark.parametrize("type", SCALE_OFFSETS)
-@pytest.mark.parametrize("fill", [0x00, 0xFF, 0x7F, 0x80])
-def test_extreme_codes_do_not_overflow_narrow_sums(runner, type, fill):
-    matrix = random_matrix(np.random.default_rng(3), type, 8, 256, fill=fill)
+def test_extreme_codes_do_not_overflow_narrow_sums(runner, type):
+    matrix = uniform_rows(np.random.default_rng(3), type)
     patterns = [[127] * 4, [-127] * 4, [127, 127, -127, -127], [-127, -127, 127, 127], [127, -127] * 2]
     x = np.tile(np.float32(patterns), (3, 64))
-    assert_product(dot(runner, x, matrix), x, values_of(matrix))
-    assert_product(dot(runner, x[:2], matrix), x[:2], values_of(matrix))
+    weights = values_of(matrix)
+    assert_product(dot(runner, x, matrix), x, weights)
+    assert_product(dot(runner, x[:2], matrix), x[:2], weights)
 
 
 def test_the_largest_8_bit_products_are_exact(runner):
@@ -88,7 +89,7 @@ def test_activations_round_to_the_nearest_of_255_steps(runner):
     assert np.all(np.abs(dot(runner, x, identity) / 127 - x) <= 0.5001 * steps)
 
 
-@pytest.mark.parametrize("type", ["f16", "q8_0", "q4_k"])
+@pytest.mark.parametrize("type", ["f16", "q8_0", "q4_k", "q2_k", "iq2_s"])
 @pytest.mark.parametrize("bad", [np.nan, np.inf, -np.inf])
 def test_a_value_that_is_not_finite_spoils_its_own_row_only(runner, type, bad):
     rng = np.random.default_rng(5)
@@ -98,7 +99,7 @@ def test_a_value_that_is_not_finite_spoils_its_own_row_only(runner, type, bad):
     assert finite[0].all() and not finite[1].any() and finite[2].all()
 
 
-@pytest.mark.parametrize("type", ["f32", "q4_0", "q6_k"])
+@pytest.mark.parametrize("type", ["f32", "q4_0", "q6_k", "mxfp4", "iq2_xxs"])
 @pytest.mark.parametrize("row_for_each_choice", [False, True])
 def test_each_row_meets_its_chosen_experts(runner, type, row_for_each_choice):
     rng = np.random.default_rng(6)
@@ -127,7 +128,7 @@ def test_a_fused_call_has_the_bits_of_its_parts(runner):
     np.testing.assert_array_equal(second, (products[2] + bias) * factor + residual)
 
 
-@pytest.mark.parametrize("types", [("q4_0", "q4_0"), ("q4_k", "q6_k"), ("f32", "q8_0")])
+@pytest.mark.parametrize("types", [("q4_0", "q4_0"), ("q4_k", "q6_k"), ("f32", "q8_0"), ("iq2_xs", "iq2_s")])
 @pytest.mark.parametrize("tokens", [1, 4, 30])
 def test_two_matrices_of_one_output_keep_their_order(runner, types, tokens):
     rng = np.random.default_rng(11)
@@ -160,6 +161,14 @@ def test_rows_gathered_from_panels_are_the_files_values(runner, type):
     rng = np.random.default_rng(10)
     table, ids = random_matrix(rng, type, 67, 512), rng.permutation(67).astype(np.int32)
     np.testing.assert_array_equal(runner.call("gather", [table, ids], [(67, 512)]), values_of(table)[ids])
+
+
+def test_every_exponent_of_mxfp4_is_gathered(runner):
+    table = random_matrix(np.random.default_rng(12), "mxfp4", 256, 32)
+    table.data[:, 0] = np.arange(256)
+    with np.errstate(over="ignore"):
+        expected = values_of(table)
+    np.testing.assert_array_equal(runner.call("gather", [table, np.arange(256, dtype=np.int32)], [(256, 32)]), expected)
 
 
 @pytest.mark.parametrize("type", TYPES)
