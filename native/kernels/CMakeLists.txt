@@ -19,6 +19,8 @@ endfunction()
 target_sources(ws_runtime PRIVATE levels.c types.c grids.c ${GENERAL_SOURCES})
 # Without this, loops that compare floats are not vectorized. It changes no value.
 set_source_files_properties(apply.c PROPERTIES COMPILE_OPTIONS -fno-trapping-math)
+# Without this, GCC copies running sums from register to register at every step.
+set_source_files_properties(quantized_product.c PROPERTIES COMPILE_OPTIONS $<$<C_COMPILER_ID:GNU>:-frename-registers>)
 add_level(portable portable)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   if(MINGW)

@@ -6,14 +6,16 @@
 /* Where 32 columns of a panel are. */
 typedef struct {
     const uint8_t *header, *codes;
-    unsigned index; /* within its block */
+    const uint8_t *own; /* its factors, if the header has them a byte at a time */
+    unsigned index;     /* within its block */
 } part;
 
 INLINE part part_of(ws_type type, const uint8_t *panel, uint64_t nth) {
     const unsigned parts = (unsigned)ws_types[type].block_values / 32, index = (unsigned)(nth % parts);
     const uint8_t *header = panel + nth / parts * WS_PANEL_ROWS * (unsigned)ws_packed_block_bytes(type);
     const unsigned before = (unsigned)ws_types[type].header_bytes + index * 4 * (unsigned)ws_types[type].bits;
-    return (part){header, header + WS_PANEL_ROWS * before, index};
+    const unsigned shared = 2 * (unsigned)ws_types[type].halves, each = (ws_types[type].header_bytes - shared) / parts;
+    return (part){header, header + WS_PANEL_ROWS * before, header + WS_PANEL_ROWS * (shared + index * each), index};
 }
 
 INLINE vu word_at(const uint8_t *fields, size_t offset, int lane) {
@@ -24,7 +26,11 @@ INLINE vf half_at(const uint8_t *fields, size_t offset, int lane) {
     return vf_from_f16(fields + WS_PANEL_ROWS * offset + 2 * lane);
 }
 
-INLINE vi byte_at(const uint8_t *fields, size_t offset, int lane) {
+INLINE vi byte_at(const uint8_t *fields, int offset, int lane) {
+    return vi_from_u8(fields + WS_PANEL_ROWS * offset + lane);
+}
+
+INLINE vi signed_byte_at(const uint8_t *fields, int offset, int lane) {
     return vi_from_i8((const int8_t *)fields + WS_PANEL_ROWS * offset + lane);
 }
 
@@ -92,19 +98,19 @@ INLINE vf power_of_two(vi byte) { return (vf)vi_max((byte + 1) << 21, (vi)((vu)(
 
 INLINE vf decode_scale(ws_type type, part from, int nth, int lane) {
     if (type == WS_Q4_K || type == WS_Q5_K) return k_factor(from, 0, lane);
-    if (type == WS_MXFP4) return power_of_two(byte_at(from.header, 0, lane) & 255);
+    if (type == WS_MXFP4) return power_of_two(byte_at(from.header, 0, lane));
     const unsigned own = (unsigned)ws_types[type].scales * from.index + (unsigned)nth; /* among the block's scales */
     const vf whole = half_at(from.header, (size_t)ws_types[type].halves_at, lane);
     switch (type) {
     case WS_Q6_K: return whole * vf_from_vi((vi)(word_at(from.header, own / 4 * 4, lane) << (3 - own % 4) * 8) >> 24);
-    case WS_Q2_K: return whole * vf_from_vi(byte_at(from.header, 4 + own, lane) & 15);
+    case WS_Q2_K: return whole * vf_from_vi(byte_at(from.own, nth, lane) & 15);
     case WS_Q3_K:
     case WS_IQ4_XS:
-    case WS_IQ3_S: return whole * vf_from_vi(byte_at(from.header, 2 + own, lane));
-    case WS_IQ3_XXS: return whole * 0.5f * vf_from_vi(byte_at(from.header, 2 + own, lane));
+    case WS_IQ3_S: return whole * vf_from_vi(signed_byte_at(from.own, nth, lane));
+    case WS_IQ3_XXS: return whole * 0.5f * vf_from_vi(byte_at(from.own, nth, lane));
     case WS_IQ2_S:
-        return whole * vf_fma(vf_from_vi(byte_at(from.header, 2 + from.index, lane) & 15 << 4 * nth),
-                              vf_all(nth ? 0x1p-6f : 0x1p-2f), vf_all(0.125f));
+        return whole * vf_fma(vf_from_vi(byte_at(from.own, 0, lane) & 15 << 4 * nth), vf_all(nth ? 0x1p-6f : 0x1p-2f),
+                              vf_all(0.125f));
     default: return whole;
     }
 }
@@ -112,8 +118,7 @@ INLINE vf decode_scale(ws_type type, part from, int nth, int lane) {
 INLINE vf decode_minimum(ws_type type, part from, int nth, int lane) {
     if (type == WS_Q4_K || type == WS_Q5_K) return -k_factor(from, 1, lane);
     if (type != WS_Q2_K) return half_at(from.header, 2, lane);
-    vi factor = byte_at(from.header, 4 + 2 * from.index + (unsigned)nth, lane) >> 4 & 15;
-    return -half_at(from.header, 2, lane) * vf_from_vi(factor);
+    return -(half_at(from.header, 2, lane) * vf_from_vi(byte_at(from.own, nth, lane) >> 4));
 }
 
 /* One column of a float panel. */

@@ -13,8 +13,11 @@ INLINE int width_of(ws_type type) {
     return values_of(type) ? __builtin_ctz((unsigned)ws_types[type].centre) + 1 : ws_types[type].bits;
 }
 
-/* Codes that are too wide for dot_step go through as two planes: low nibbles, and high ones. */
-INLINE int planes_of(ws_type type) { return width_of(type) > DOT_CODE_BITS ? 2 : 1; }
+/* Two products of 7-bit codes fill a 16-bit sum, so each quad's are widened at once. */
+INLINE bool widens_each(ws_type type) { return DOT_IN_HALVES && width_of(type) == 7; }
+
+/* Other codes that are too wide for dot_step go through as two planes: low nibbles, and high ones. */
+INLINE int planes_of(ws_type type) { return width_of(type) > DOT_CODE_BITS && !widens_each(type) ? 2 : 1; }
 INLINE bool made_signed(ws_type type) { return DOT_SIGNED && width_of(type) == 8 && planes_of(type) == 1; }
 
 /* How many integer sums a part takes: one for each scale, or two if one would overflow 16 bits. */
@@ -30,10 +33,16 @@ INLINE int centring_shift(ws_type type, int plane) {
     return __builtin_ctz((unsigned)ws_types[type].centre) - 4 * plane;
 }
 
-/* A staged part is lines of 32 words: [quad][plane] of codes, and then its factors. */
+/* Two planes take so many instructions that a staged tile is better off with the sides swapped: see multiply_swapped.
+ */
+INLINE bool is_swapped(ws_type type) { return DOT_SWAPS && planes_of(type) == 2; }
+
+/* A staged part is lines of 32 words: [quad][plane] of codes, its factors, and if swapped each plane's first sum. */
 INLINE int factors_of(ws_type type) { return ws_types[type].scales + ws_types[type].minimums; }
 INLINE int staged_offset(int line, int lane) { return (line * WS_PANEL_ROWS + lane) * 4; }
-INLINE int staged_part_bytes(ws_type type) { return staged_offset(8 * planes_of(type) + factors_of(type), 0); }
+INLINE int staged_part_bytes(ws_type type) {
+    return staged_offset(8 * planes_of(type) + factors_of(type) + 2 * is_swapped(type), 0);
+}
 
 INLINE vu codes_of(ws_type type, bool staged, part from, int quad, int plane, int lane) {
     if (staged) return vu_load(from.codes + staged_offset(quad * planes_of(type) + plane, lane));
@@ -51,15 +60,34 @@ INLINE vf factor_of(ws_type type, bool staged, part from, int factor, int lane) 
     return factor < scales ? decode_scale(type, from, factor, lane) : decode_minimum(type, from, factor - scales, lane);
 }
 
+/* The high plane is centred. Each plane's sum starts at -128 times that of its codes, which undoes the raising. */
+INLINE void stage_swapped(ws_type type, part from, int lane, uint8_t *restrict to) {
+    const vu tops = (vu){0} + 0x80808080; /* bytes are made signed around these, so that none borrows */
+    vu negated[2] = {tops, tops + 0x40404040};
+    UNROLLED (quad, 8)
+        UNROLLED (plane, 2) {
+            vu codes = codes_of(type, false, from, quad, plane, lane);
+            negated[plane] -= codes;
+            vf_store(to + staged_offset(2 * quad + plane, lane), (vf)(plane ? (codes + 0x78787878) ^ tops : codes));
+        }
+    UNROLLED (plane, 2) {
+        vdot first = dot_step(dot_start((voffset){0}), tops, (vi)(negated[plane] ^ tops));
+        memcpy(to + staged_offset(17 + plane, lane), &first, sizeof(vu));
+    }
+}
+
 INLINE void stage(ws_type type, const uint8_t *panel, int64_t first_part, int64_t parts, uint8_t *restrict to) {
     const int planes = planes_of(type);
     for (int64_t at = first_part; at < first_part + parts; at++, to += staged_part_bytes(type)) {
         part from = part_of(type, panel, (uint64_t)at);
 #pragma GCC unroll 1
         for (int lane = 0; lane < WS_PANEL_ROWS; lane += LANES) {
-            UNROLLED (line, 8 * planes)
-                vf_store(to + staged_offset(line, lane),
-                         (vf)codes_of(type, false, from, line / planes, line % planes, lane));
+            if (is_swapped(type))
+                stage_swapped(type, from, lane, to);
+            else
+                UNROLLED (line, 8 * planes)
+                    vf_store(to + staged_offset(line, lane),
+                             (vf)codes_of(type, false, from, line / planes, line % planes, lane));
             UNROLLED (factor, factors_of(type))
                 vf_store(to + staged_offset(8 * planes + factor, lane), factor_of(type, false, from, factor, lane));
         }
@@ -69,8 +97,18 @@ INLINE void stage(ws_type type, const uint8_t *panel, int64_t first_part, int64_
 INLINE vdot start_sum(ws_type type, const activations *x, int group, int plane) {
     voffset offset = (voffset)vi_all(x->offset), first = (voffset)vi_all(x->first_offset);
     if (groups_of(type) == 2) offset = group ? offset - first : first;
+    if (widens_each(type)) return wide_start(offset, ws_types[type].centre);
     int shift = centring_shift(type, plane);
     return dot_start(shift < 0 ? (voffset){0} : offset << shift);
+}
+
+INLINE vdot add_quad(ws_type type, vdot sum, vu codes, vi four) {
+    return widens_each(type) ? wide_step(sum, codes, four) : dot_step(sum, codes, four);
+}
+
+INLINE vi finish_sum(ws_type type, const vdot *planes) {
+    if (widens_each(type)) return wide_finish(planes[0]);
+    return dot_finish(planes[0], 1) + (planes_of(type) == 2 ? dot_finish(planes[1], 16) : (vi){0});
 }
 
 /* Of the activations that a group's minimum meets. */
@@ -78,14 +116,20 @@ INLINE float sum_under(ws_type type, const activations *x, int group) {
     return ws_types[type].minimums == 2 ? x->half_sums[group] : x->sum;
 }
 
-INLINE vi broadcast_quad(const activations *x, int quad) {
+INLINE vi broadcast_quad(const void *bytes, int quad) {
     int32_t codes;
-    memcpy(&codes, x->codes + 4 * quad, 4);
+    memcpy(&codes, (const uint8_t *)bytes + 4 * quad, 4);
     return vi_all(codes);
 }
 
 /* Keeps the compiler from carrying loads across this point, in more registers than there are. */
 INLINE void forget_loads(void) { __asm__ volatile("" ::: "memory"); }
+
+/* Hides where a pointer came from. Otherwise the compiler keeps an offset for every field behind it, on the stack. */
+INLINE const uint8_t *as_base(const uint8_t *pointer) {
+    __asm__("" : "+r"(pointer));
+    return pointer;
+}
 
 /* Adds one part's products to sums[token][first_vector and on]. */
 INLINE void multiply_part(ws_type type, bool staged, int tokens, int vectors, part from, int first_vector,
@@ -102,31 +146,33 @@ INLINE void multiply_part(ws_type type, bool staged, int tokens, int vectors, pa
             vi fours[DOT_TOKENS];
             /* Whichever side is shorter is held in registers while the other passes. */
             const bool holds_codes = vectors * planes <= tokens;
-            UNROLLED (t, tokens * !holds_codes) fours[t] = broadcast_quad(x[t], quad);
+            UNROLLED (t, tokens * !holds_codes) fours[t] = broadcast_quad(x[t]->codes, quad);
             UNROLLED (v, vectors)
                 UNROLLED (plane, planes) {
                     codes[v][plane] = codes_of(type, staged, from, quad, plane, (first_vector + v) * LANES);
                     UNROLLED (t, tokens * !holds_codes)
-                        products[t][v][plane] = dot_step(products[t][v][plane], codes[v][plane], fours[t]);
+                        products[t][v][plane] = add_quad(type, products[t][v][plane], codes[v][plane], fours[t]);
                 }
             UNROLLED (t, tokens * holds_codes) {
-                vi four = broadcast_quad(x[t], quad);
+                vi four = broadcast_quad(x[t]->codes, quad);
                 UNROLLED (v, vectors)
                     UNROLLED (plane, planes)
-                        products[t][v][plane] = dot_step(products[t][v][plane], codes[v][plane], four);
+                        products[t][v][plane] = add_quad(type, products[t][v][plane], codes[v][plane], four);
             }
-            forget_loads();
+            if (staged || ws_types[type].bits != 2 || step % 4 == 3) forget_loads();
         }
-        UNROLLED (v, vectors) {
-            int vector = first_vector + v;
-            bool adds_minimum = group < ws_types[type].minimums;
-            vf scale = factor_of(type, staged, from, group % scales, vector * LANES);
-            vf minimum = adds_minimum ? factor_of(type, staged, from, scales + group, vector * LANES) : scale;
-            UNROLLED (t, tokens) {
-                vi exact = dot_finish(products[t][v][0], 1);
-                if (planes == 2) exact += dot_finish(products[t][v][1], 16);
-                vf sum = vf_fma(vf_from_vi(exact), scale * x[t]->scale, sums[t][vector]);
-                sums[t][vector] = adds_minimum ? vf_fma(minimum, vf_all(sum_under(type, x[t], group)), sum) : sum;
+        /* Each factor is read once: for all the compiler knows, writing a sum could change it. */
+        const bool adds_minimum = group < ws_types[type].minimums;
+        vf scale[VECTORS_PER_32], minimum[VECTORS_PER_32];
+        UNROLLED (t, tokens) {
+            const vf x_scale = vf_all(x[t]->scale), x_sum = vf_all(sum_under(type, x[t], group));
+            UNROLLED (v, vectors) {
+                const int lane = (first_vector + v) * LANES;
+                if (!t) scale[v] = factor_of(type, staged, from, group % scales, lane);
+                if (!t) minimum[v] = adds_minimum ? factor_of(type, staged, from, scales + group, lane) : scale[v];
+                vf *to = &sums[t][first_vector + v];
+                vf sum = vf_fma(vf_from_vi(finish_sum(type, products[t][v])), scale[v] * x_scale, *to);
+                *to = adds_minimum ? vf_fma(minimum[v], x_sum, sum) : sum;
             }
         }
     }
@@ -163,14 +209,21 @@ INLINE void multiply_tile(ws_type type, bool staged, int tokens, const tile *giv
     }
     for (int64_t nth = 0; nth < work.parts; nth++) {
         for (int i = 0; i < panel_count; i++) {
-            const uint8_t *ahead = work.panels[i] + work.ahead + nth * work.ahead_step;
-            for (int line = 0; line < work.ahead_step; line += CACHE_LINE) prefetch(ahead + line);
-            const uint8_t *near =
-                work.panels[i] + (work.first_part + nth) * part_bytes_of(type) + header_bytes_of(type);
-            for (int line = 0; !staged && line < part_bytes_of(type); line += CACHE_LINE)
-                prefetch_near(near + NEAR_BYTES + line);
-            part from = staged ? (part){.codes = work.staged + nth * staged_part_bytes(type)}
-                               : part_of(type, work.panels[i], (uint64_t)(work.first_part + nth));
+            const uint8_t *ahead = as_base(work.panels[i] + work.ahead + nth * work.ahead_step);
+            if (!staged && work.ahead_step == part_bytes_of(type))
+                UNROLLED (line, (int)divide_up(part_bytes_of(type), CACHE_LINE)) prefetch(ahead + line * CACHE_LINE);
+            else
+                for (int line = 0; line < work.ahead_step; line += CACHE_LINE) prefetch(ahead + line);
+            part from;
+            if (staged) {
+                from = (part){.codes = as_base(work.staged + nth * staged_part_bytes(type))};
+            } else {
+                const uint8_t *near = as_base(work.panels[i] + (work.first_part + nth) * part_bytes_of(type));
+                for (int line = 0; line < part_bytes_of(type); line += CACHE_LINE)
+                    prefetch_near(near + header_bytes_of(type) + NEAR_BYTES + line);
+                from = part_of(type, work.panels[i], (uint64_t)(work.first_part + nth));
+                from.header = as_base(from.header), from.codes = as_base(from.codes), from.own = as_base(from.own);
+            }
 #pragma GCC unroll 1
             for (int first = 0; first < VECTORS_PER_32; first += vectors)
                 multiply_part(type, staged, tokens, vectors, from, first, x, holds ? held : stored + i * tokens);
@@ -179,6 +232,50 @@ INLINE void multiply_tile(ws_type type, bool staged, int tokens, const tile *giv
     }
     UNROLLED (t, tokens)
         UNROLLED (v, holds * vectors) stored[t][v] = held[t][v];
+}
+
+/* Only the signed side of dot_step can come straight from memory, so here that is the codes, and the activations are
+ * raised by 128. A tile of one token and the whole panel then needs no instruction to load a code, and few broadcasts.
+ * The integer sums are the same, and so are the results. */
+INLINE void multiply_swapped(ws_type type, const tile *given) {
+    const tile work = *given;
+    const int64_t share = divide_up(work.parts * work.ahead_step, DOT_TOKENS); /* of the prefetching */
+    for (int t = 0; t < DOT_TOKENS; t++) {
+        const uint8_t *ahead = *work.panels + work.ahead + t * share;
+        for (int64_t line = 0; line < share; line += CACHE_LINE) prefetch(ahead + line);
+        const activations *x = work.rows[t] + work.first_part;
+        uint8_t raised[STAGED_BYTES / (16 * 4 * WS_PANEL_ROWS)][32];
+        for (int64_t nth = 0; nth < work.parts; nth++)
+            for (int i = 0; i < 32; i++) raised[nth][i] = (uint8_t)(x[nth].codes[i] + 128);
+        vf sums[VECTORS_PER_32];
+        UNROLLED (v, VECTORS_PER_32) sums[v] = vf_load(work.sums + t * WS_PANEL_ROWS + v * LANES);
+        for (int64_t nth = 0; nth < work.parts; nth++) {
+            const uint8_t *lines = as_base(work.staged + nth * staged_part_bytes(type));
+            vdot products[VECTORS_PER_32][2];
+            UNROLLED (v, VECTORS_PER_32)
+                UNROLLED (plane, 2)
+                    products[v][plane] = dot_start((voffset)vu_load(lines + staged_offset(17 + plane, v * LANES)));
+            UNROLLED (quad, 8) {
+                vu four = (vu)broadcast_quad(raised[nth], quad);
+                UNROLLED (v, VECTORS_PER_32)
+                    UNROLLED (plane, 2)
+                        products[v][plane] = dot_step(products[v][plane], four,
+                                                      (vi)vu_load(lines + staged_offset(2 * quad + plane, v * LANES)));
+                forget_loads();
+            }
+            UNROLLED (v, VECTORS_PER_32)
+                sums[v] = vf_fma(vf_from_vi(finish_sum(type, products[v])),
+                                 vf_load(lines + staged_offset(16, v * LANES)) * x[nth].scale, sums[v]);
+        }
+        UNROLLED (v, VECTORS_PER_32) vf_store(work.sums + t * WS_PANEL_ROWS + v * LANES, sums[v]);
+    }
+}
+
+INLINE void multiply_staged(ws_type type, const tile *work) {
+    if (is_swapped(type))
+        multiply_swapped(type, work);
+    else
+        multiply_tile(type, true, DOT_TOKENS, work);
 }
 
 typedef void tile_fn(const tile *work);
@@ -195,7 +292,7 @@ typedef struct {
     }
 #define DEFINE_KERNELS(TYPE)                                                                     \
     DIRECT(TYPE, 1) DIRECT(TYPE, 2) DIRECT(TYPE, 3) DIRECT(TYPE, 4)                              \
-    static void staged_##TYPE(const tile *work) { multiply_tile(TYPE, true, DOT_TOKENS, work); } \
+    static void staged_##TYPE(const tile *work) { multiply_staged(TYPE, work); }                 \
     static void stage_##TYPE(const uint8_t *panel, int64_t first, int64_t parts, uint8_t *to) {  \
         stage(TYPE, panel, first, parts, to);                                                    \
     }

@@ -17,6 +17,7 @@ typedef union {
 
 #undef _mm512_shuffle_epi32
 #undef _mm512_cvtepi8_epi32
+#undef _mm512_cvtepu8_epi32
 #undef _mm512_cvtepu16_epi32
 #undef _mm512_cvtph_ps
 #undef _mm512_cvtps_ph
@@ -24,6 +25,7 @@ typedef union {
 #define _mm512_shuffle_epi32(v, order) \
     JOIN(_mm256_shuffle_epi32(HALF(v, 0), order), _mm256_shuffle_epi32(HALF(v, 1), order))
 #define _mm512_cvtepi8_epi32(v) JOIN(_mm256_cvtepi8_epi32(v), _mm256_cvtepi8_epi32(_mm_srli_si128(v, 8)))
+#define _mm512_cvtepu8_epi32(v) JOIN(_mm256_cvtepu8_epi32(v), _mm256_cvtepu8_epi32(_mm_srli_si128(v, 8)))
 #define _mm512_cvtepu16_epi32(v) JOIN(_mm256_cvtepu16_epi32(LOWER(v)), _mm256_cvtepu16_epi32(UPPER(v)))
 #define _mm512_cvtph_ps(v) ((simde__m512)JOIN(_mm256_cvtph_ps(LOWER(v)), _mm256_cvtph_ps(UPPER(v))))
 #define _mm512_cvtps_ph(v, mode) \

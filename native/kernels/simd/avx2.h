@@ -7,7 +7,7 @@
 #include "kernels/simd/lanes.h"
 
 enum { DOT_CODE_BITS = 6, DOT_SIGNED = 0, DOT_SUMS = 8, DOT_TOKENS = 4, FLOAT_SUMS = 12, FLOAT_TOKENS = 6 };
-enum { REGISTERS = 16, SHUFFLES_BYTES = 1 };
+enum { REGISTERS = 16, DOT_SWAPS = 1, SHUFFLES_BYTES = 1 };
 #define DOT_IN_HALVES 1
 
 INLINE vf vf_fma(vf a, vf b, vf c) { return _mm256_fmadd_ps(a, b, c); }
@@ -20,6 +20,7 @@ INLINE vi vi_swap(vi v, int distance) {
 }
 
 INLINE vi vi_from_i8(const int8_t *from) { return (vi)_mm256_cvtepi8_epi32(_mm_loadl_epi64((const void *)from)); }
+INLINE vi vi_from_u8(const uint8_t *from) { return (vi)_mm256_cvtepu8_epi32(_mm_loadl_epi64((const void *)from)); }
 INLINE vu vu_from_u16(const void *from) { return (vu)_mm256_cvtepu16_epi32(_mm_loadu_si128(from)); }
 INLINE vf vf_from_f16(const void *from) { return _mm256_cvtph_ps(_mm_loadu_si128(from)); }
 INLINE void vf_to_f16(uint16_t *to, vf v) { _mm_storeu_si128((void *)to, _mm256_cvtps_ph(v, 0)); }
@@ -36,11 +37,14 @@ typedef vhalves vdot;
 
 INLINE vdot dot_start(vhalves offset) { return offset; }
 
-INLINE vdot dot_step(vdot sum, vu codes, vi activations) {
-    sum += (vhalves)_mm256_maddubs_epi16((__m256i)codes, (__m256i)activations);
-    /* Left alone, the compiler does all the multiplications first, and spills their results. */
+/* Left alone, the compiler does all the multiplications first, and spills their results. */
+INLINE vdot in_order(vdot sum) {
     __asm__("" : "+x"(sum));
     return sum;
+}
+
+INLINE vdot dot_step(vdot sum, vu codes, vi activations) {
+    return in_order(sum + (vhalves)_mm256_maddubs_epi16((__m256i)codes, (__m256i)activations));
 }
 
 INLINE vi dot_finish(vdot sum, int factor) {

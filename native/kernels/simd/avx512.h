@@ -9,7 +9,7 @@
 #include "kernels/simd/lanes.h"
 
 enum { DOT_CODE_BITS = 8, DOT_SIGNED = 0, DOT_SUMS = 12, DOT_TOKENS = 6, FLOAT_SUMS = 16, FLOAT_TOKENS = 8 };
-enum { REGISTERS = 32, SHUFFLES_BYTES = 1 };
+enum { REGISTERS = 32, DOT_SWAPS = 0, SHUFFLES_BYTES = 1 };
 #define DOT_IN_HALVES 0
 
 INLINE vf vf_fma(vf a, vf b, vf c) { return _mm512_fmadd_ps(a, b, c); }
@@ -25,6 +25,7 @@ INLINE vi vi_swap(vi v, int distance) {
 }
 
 INLINE vi vi_from_i8(const int8_t *from) { return (vi)_mm512_cvtepi8_epi32(_mm_loadu_si128((const void *)from)); }
+INLINE vi vi_from_u8(const uint8_t *from) { return (vi)_mm512_cvtepu8_epi32(_mm_loadu_si128((const void *)from)); }
 INLINE vu vu_from_u16(const void *from) { return (vu)_mm512_cvtepu16_epi32(_mm256_loadu_si256(from)); }
 INLINE vf vf_from_f16(const void *from) { return _mm512_cvtph_ps(_mm256_loadu_si256(from)); }
 INLINE void vf_to_f16(uint16_t *to, vf v) { _mm256_storeu_si256((void *)to, _mm512_cvtps_ph(v, 0)); }

@@ -5,7 +5,7 @@
  *   vf_fma, vf_max, vi_max            a * b + c, fused where the CPU can; the larger
  *   vi_swap(v, distance)              lane i gets lane i ^ distance
  *   vf_from_f16, vf_to_f16            load and store halves, rounding to nearest even
- *   vi_from_i8, vu_from_u16           load and widen
+ *   vi_from_i8, vi_from_u8            load and widen, as does vu_from_u16
  *   vu_look_up(table, codes)          for each byte below 16, that byte of a table that repeats every 4 lanes;
  *                                     SHUFFLES_BYTES says that this is one instruction
  *   store_codes(to, vectors)          narrow 32 integers in [-127, 127] to bytes
@@ -17,7 +17,8 @@
  * DOT_CODE_BITS is the widest code that dot_step takes. Where it is 6, sums are kept in 16 bits; that holds 32
  * products of codes up to 16 in size, or 16 of codes up to 32, and 8-bit codes go through as two nibbles. Where
  * DOT_IN_HALVES is set, a lane's sum and offset are two 16-bit halves, for the first two and last two of its codes.
- * Where DOT_SIGNED is set, codes are read as signed.
+ * Where DOT_SIGNED is set, codes are read as signed. Where DOT_SWAPS is, activations can come straight from memory,
+ * codes cannot, and that is worth giving each the other's place.
  *
  * DOT_SUMS and FLOAT_SUMS say how many running sums fit in the REGISTERS; DOT_TOKENS and FLOAT_TOKENS, how many tokens
  * a tile has. */

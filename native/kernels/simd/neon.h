@@ -7,7 +7,7 @@
 #include "kernels/simd/lanes.h"
 
 enum { DOT_SIGNED = 1, DOT_TOKENS = 4, FLOAT_SUMS = 24, FLOAT_TOKENS = 6 };
-enum { REGISTERS = 32, SHUFFLES_BYTES = 1 };
+enum { REGISTERS = 32, DOT_SWAPS = 0, SHUFFLES_BYTES = 1 };
 #define DOT_IN_HALVES 0
 
 INLINE vf vf_fma(vf a, vf b, vf c) { return vfmaq_f32(c, a, b); }
@@ -21,6 +21,7 @@ INLINE vi vi_from_i8(const int8_t *from) {
     return vmovl_s16(vget_low_s16(vmovl_s8((int8x8_t)vdup_n_s32(bytes))));
 }
 
+INLINE vi vi_from_u8(const uint8_t *from) { return vi_from_i8((const int8_t *)from) & 255; }
 INLINE vu vu_from_u16(const void *from) { return vmovl_u16(vld1_u16(from)); }
 INLINE vf vf_from_f16(const void *from) { return vcvt_f32_f16(vreinterpret_f16_u16(vld1_u16(from))); }
 INLINE void vf_to_f16(uint16_t *to, vf v) { vst1_u16(to, vreinterpret_u16_f16(vcvt_f16_f32(v))); }

@@ -5,7 +5,7 @@
 #include "kernels/simd/lanes.h"
 
 enum { DOT_CODE_BITS = 6, DOT_SIGNED = 0, DOT_SUMS = 8, DOT_TOKENS = 2, FLOAT_SUMS = 8, FLOAT_TOKENS = 4 };
-enum { REGISTERS = 16, SHUFFLES_BYTES = 0 };
+enum { REGISTERS = 16, DOT_SWAPS = 0, SHUFFLES_BYTES = 0 };
 #define DOT_IN_HALVES 1
 
 INLINE vf vf_fma(vf a, vf b, vf c) { return a * b + c; }
@@ -14,6 +14,7 @@ INLINE vi vi_max(vi a, vi b) { return vi_select(a > b, a, b); }
 INLINE vi vi_swap(vi v, int distance) { return (vi){v[distance], v[1 ^ distance], v[2 ^ distance], v[3 ^ distance]}; }
 
 INLINE vi vi_from_i8(const int8_t *from) { return (vi){from[0], from[1], from[2], from[3]}; }
+INLINE vi vi_from_u8(const uint8_t *from) { return (vi){from[0], from[1], from[2], from[3]}; }
 
 INLINE vu vu_from_u16(const void *from) {
     uint16_t halves[LANES];
@@ -54,6 +55,7 @@ typedef vhalves vdot;
 typedef int16_t signed_halves __attribute__((vector_size(4 * LANES)));
 
 INLINE vdot dot_start(vhalves offset) { return offset; }
+INLINE vdot in_order(vdot sum) { return sum; }
 
 INLINE vdot dot_step(vdot sum, vu codes, vi activations) {
     vhalves even = (vhalves)((signed_halves)((vhalves)activations << 8) >> 8);

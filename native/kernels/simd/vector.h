@@ -8,8 +8,19 @@
 
 #if DOT_IN_HALVES
 typedef vhalves voffset;
+
+/* The dot product with 32-bit sums, at one more instruction a step. It takes codes of 7 bits. */
+INLINE vdot wide_start(voffset offset, int factor) { return (vdot)dot_finish(offset, factor); }
+INLINE vdot wide_step(vdot sum, vu codes, vi activations) {
+    return in_order((vdot)((vi)sum + dot_finish(dot_step((vdot){0}, codes, activations), 1)));
+}
+INLINE vi wide_finish(vdot sum) { return (vi)sum; }
 #else
 typedef vu voffset;
+
+INLINE vdot wide_start(voffset offset, int factor) { return dot_start(offset * (unsigned)factor); }
+INLINE vdot wide_step(vdot sum, vu codes, vi activations) { return dot_step(sum, codes, activations); }
+INLINE vi wide_finish(vdot sum) { return dot_finish(sum, 1); }
 #endif
 
 /* A loop whose count is a constant after inlining. Unrolled, its arrays become registers. */
