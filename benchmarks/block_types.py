@@ -30,7 +30,8 @@ DIFFERENT_BLOCKS = 10007
 def random_blocks(type: str, random: np.random.Generator) -> np.ndarray:
     """Random bytes, with scales that keep a layer's outputs about as large as its inputs."""
     ggml_type = gguf.GGMLQuantizationType[type.upper()]
-    blocks = random.integers(0, 256, (DIFFERENT_BLOCKS, gguf.GGML_QUANT_SIZES[ggml_type][1]), np.uint8)
+    block_bytes: int = gguf.GGML_QUANT_SIZES[ggml_type][1]
+    blocks = random.integers(0, 256, (DIFFERENT_BLOCKS, block_bytes), np.uint8)
     if type == "mxfp4":
         blocks[:, 0] = 120  # an exponent
         return blocks

@@ -8,7 +8,7 @@
 
 enum { STAGED_BYTES = 20 << 10 };
 
-/* Of a decoded code. */
+/* The bits of a code, after its table if it has one. */
 INLINE int width_of(ws_type type) {
     return values_of(type) ? __builtin_ctz((unsigned)ws_types[type].centre) + 1 : ws_types[type].bits;
 }
@@ -33,8 +33,7 @@ INLINE int centring_shift(ws_type type, int plane) {
     return __builtin_ctz((unsigned)ws_types[type].centre) - 4 * plane;
 }
 
-/* Two planes take so many instructions that a staged tile is better off with the sides swapped: see multiply_swapped.
- */
+/* For staged tiles; see multiply_swapped. Those of one plane share a load among enough work as they are. */
 INLINE bool is_swapped(ws_type type) { return DOT_SWAPS && planes_of(type) == 2; }
 
 /* A staged part is lines of 32 words: [quad][plane] of codes, its factors, and if swapped each plane's first sum. */
@@ -60,7 +59,7 @@ INLINE vf factor_of(ws_type type, bool staged, part from, int factor, int lane) 
     return factor < scales ? decode_scale(type, from, factor, lane) : decode_minimum(type, from, factor - scales, lane);
 }
 
-/* The high plane is centred. Each plane's sum starts at -128 times that of its codes, which undoes the raising. */
+/* For multiply_swapped. The high plane is centred, and each sum starts at -128 times the sum of its codes. */
 INLINE void stage_swapped(ws_type type, part from, int lane, uint8_t *restrict to) {
     const vu tops = (vu){0} + 0x80808080; /* bytes are made signed around these, so that none borrows */
     vu negated[2] = {tops, tops + 0x40404040};
@@ -159,7 +158,8 @@ INLINE void multiply_part(ws_type type, bool staged, int tokens, int vectors, pa
                     UNROLLED (plane, planes)
                         products[t][v][plane] = add_quad(type, products[t][v][plane], codes[v][plane], four);
             }
-            if (staged || ws_types[type].bits != 2 || step % 4 == 3) forget_loads();
+            const bool field_goes_on = !staged && ws_types[type].bits == 2 && step % 4 < 3;
+            if (!field_goes_on) forget_loads();
         }
         /* Each factor is read once: for all the compiler knows, writing a sum could change it. */
         const bool adds_minimum = group < ws_types[type].minimums;
@@ -210,7 +210,7 @@ INLINE void multiply_tile(ws_type type, bool staged, int tokens, const tile *giv
     for (int64_t nth = 0; nth < work.parts; nth++) {
         for (int i = 0; i < panel_count; i++) {
             const uint8_t *ahead = as_base(work.panels[i] + work.ahead + nth * work.ahead_step);
-            if (!staged && work.ahead_step == part_bytes_of(type))
+            if (!staged && work.ahead_step == part_bytes_of(type)) /* as in one pass */
                 UNROLLED (line, (int)divide_up(part_bytes_of(type), CACHE_LINE)) prefetch(ahead + line * CACHE_LINE);
             else
                 for (int line = 0; line < work.ahead_step; line += CACHE_LINE) prefetch(ahead + line);

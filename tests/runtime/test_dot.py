@@ -1,3 +1,5 @@
+import zlib
+
 import gguf
 import numpy as np
 import pytest
@@ -8,6 +10,7 @@ from tests.runtime.matrices import (
     SCALE_OFFSETS,
     TYPES,
     block_values,
+    ggml_type,
     quantized_exactly,
     random_matrix,
     uniform_rows,
@@ -186,3 +189,21 @@ def test_without_a_choice_rows_take_a_stacks_matrices_in_turn(runner, type, toke
     found = dot(runner, x, Packed(type, np.stack([matrix.data for matrix in matrices]), 64))
     for head, matrix in enumerate(matrices):
         assert_product(found[head::heads], x[head::heads], values_of(matrix))
+
+
+# fmt: off
+PANEL_CHECKSUMS = {
+    "q8_0": 0x1355C5B0, "q4_0": 0xBDFFB82C, "q4_1": 0xC0DB2259, "q5_0": 0x47ABE7FF, "q5_1": 0x69E4C539,
+    "q4_k": 0x4F993653, "q5_k": 0xC92ECBCB, "q6_k": 0x19FEE9EF, "q2_k": 0x06AA9DD0, "q3_k": 0xCB47712A,
+    "iq4_nl": 0xBDFFB82C, "iq4_xs": 0x4385FAA1, "tq2_0": 0x0EF9519F, "mxfp4": 0x6736E738, "iq3_s": 0x60CF0189,
+    "iq3_xxs": 0x3E96C638, "iq2_s": 0x729ED97F, "iq2_xs": 0x74EA4EAB, "iq2_xxs": 0xB87B8B01,
+}
+# fmt: on
+
+
+@pytest.mark.parametrize("type", SCALE_OFFSETS)
+def test_the_layout_that_bundles_store_is_unchanged(type):
+    """Another layout needs another version of the bundle format. RandomState's streams are frozen."""
+    values, size = gguf.GGML_QUANT_SIZES[ggml_type(type)]
+    rows = np.random.RandomState(0).randint(0, 256, (33, 512 // values * size)).astype(np.uint8)
+    assert zlib.crc32(Packed(type, rows, 512).panels()) == PANEL_CHECKSUMS[type]
