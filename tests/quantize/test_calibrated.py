@@ -41,6 +41,15 @@ def test_an_expert_that_is_never_reached_gets_plain_rounding_and_a_warning(woods
     assert divergence(shunning, tmp_path / "hard") < divergence(shunning, tmp_path / "plain")
 
 
+@pytest.mark.parametrize("family", ["deepseek_v3", "gemma4", "gpt_oss", "qwen3_5_moe"])
+def test_other_kinds_of_layer_are_calibrated_and_sized(woodstar, text, tmp_path, family):
+    folder, plain, best = tiny_model(family).write_folder(tmp_path / "folder"), tmp_path / "plain", tmp_path / "best"
+    woodstar("quantize", folder, "-o", plain, "--quant", "q5_0")
+    options = ("--size", plain.stat().st_size, "--calibration", text, "--calibration-tokens", 512, "--soft-routing")
+    assert woodstar("quantize", folder, "-o", best, *options).status == 0
+    assert divergence(folder, best) < divergence(folder, plain)
+
+
 def write_imatrix(path, squares, form):
     """As llama-imatrix does, in its two forms."""
     if form == "dat":

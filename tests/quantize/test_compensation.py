@@ -27,7 +27,7 @@ def errors(guide, name, weights):
 @pytest.fixture(scope="module")
 def guides():
     with working(2) as each:
-        return {n: Inputs([(correlated(2000, n, 1), None)], 1, each).guide() for n in (512, 576)}
+        return {n: Inputs([(correlated(2000, n, 1), None)], 1, each).guide(0) for n in (512, 576)}
 
 
 @pytest.mark.parametrize("name", BLOCKS)
@@ -56,6 +56,6 @@ def test_few_tokens_silent_columns_and_a_huge_token_do_no_harm():
     seen, x = correlated(20, 256, 6), correlated(500, 256, 7)
     seen[:, 100:140], seen[0, 7] = 0, 1e7
     weights = np.random.default_rng(8).standard_normal((32, 256), np.float32)
-    guide = Inputs([(seen, None)], 1, map).guide()
+    guide = Inputs([(seen, None)], 1, map).guide(0)
     plain, compensated = (np.square(x @ errors(each, "q4_k", weights)[0].T).mean() for each in (Guide(), guide))
     assert compensated < 2 * plain

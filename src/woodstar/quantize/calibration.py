@@ -2,16 +2,14 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, field
-from functools import partial
 
 import numpy as np
 
-from woodstar.compiler.ir.core import TopK
 from woodstar.errors import WoodstarError
 from woodstar.formats.blocks import Floats
-from woodstar.quantize.guides import Guided
+from woodstar.quantize.guides import Guided, count_matrices
 from woodstar.quantize.inputs import Inputs
-from woodstar.quantize.layers import Indices, Layer, LayeredModel, Site, Stream, Trace, Weights, best_of
+from woodstar.quantize.layers import Choosing, Indices, Layer, LayeredModel, Site, Stream, Trace, Weights
 from woodstar.quantize.texts import Chunks
 from woodstar.quantize.workers import Each
 
@@ -42,18 +40,10 @@ class Calibration:
         inputs = {site: self._inputs(site, names[site][0], traces) for site in names}
         self._route_softly(layer, weights, again, inputs)
 
-        tables = {name for each in model.layers for name in each.tables}
-        found = []
         for site, seen in inputs.items():
-            if site.chosen is None:
-                is_table = not tables.isdisjoint(names[site])
-                found.append(Guided(names[site], partial(seen.guide, is_table=is_table)))
-                continue
-            found.append(Guided(names[site], seen.expert_guide))
-            softly = {int(expert) for _, chosen in seen.extra if chosen is not None for expert in np.unique(chosen)}
-            if silent := [expert for expert, count in enumerate(seen.counts) if not count and expert not in softly]:
+            if silent := seen.unreached():
                 self.unreached |= dict.fromkeys(names[site], silent)
-        return found
+        return [Guided(names[site], seen.guide) for site, seen in inputs.items()]
 
     def _inputs(self, site: Site, name: str, traces: list[Trace]) -> Inputs:
         seen = [trace.inputs[site] for trace in traces]
@@ -62,25 +52,24 @@ class Calibration:
                 f"{self.model.checkpoint.path} gives values that are not finite before {name}, so it is damaged. "
                 "Get it again."
             )
-        return Inputs(seen, 1 if site.chosen is None else self.model.checkpoint.tensors[name].shape[0], self.each)
+        return Inputs(seen, count_matrices(self.model.checkpoint.tensors[name]), self.each)
 
     def _route_softly(self, layer: Layer, weights: Weights, streams: list[Stream], inputs: dict[Site, Inputs]) -> None:
         """Sends tokens to the starved experts that came closest to being chosen for them. The answers are dropped."""
         starved = {
-            site.chosen.owner: seen.counts < max(seen.enough, 1)
+            site.chosen.owner: seen.counts < seen.enough
             for site, seen in inputs.items()
-            if site.chosen is not None and isinstance(site.chosen.owner, TopK)
+            if site.chosen is not None and isinstance(site.chosen.owner, Choosing)
         }
 
-        def router(op: TopK, scores: Floats) -> Indices:
-            best = best_of(op, scores)
+        def router(op: Choosing, scores: Floats, best: Indices) -> Indices:
             if op not in starved:
                 return best
             # Ranks among the tokens, so that an expert whose scores are always low competes on equal terms.
             ranks = (scores - scores.max(axis=1, keepdims=True)).argsort(axis=0).argsort(axis=0)
             priority = (ranks + len(scores) * starved[op]).astype(np.float32)
             np.put_along_axis(priority, best, -1, axis=1)
-            return best_of(op, priority)
+            return np.argsort(-priority, axis=1, kind="stable")[:, : op.k].astype(np.int32)
 
         if any(flags.any() for flags in starved.values()):
             for trace in self.each(

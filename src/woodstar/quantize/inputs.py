@@ -3,19 +3,20 @@
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from woodstar.formats.blocks import Floats
 from woodstar.quantize.compensation import Guide
 from woodstar.quantize.layers import Indices
 from woodstar.quantize.workers import Each
 
-Seen = tuple[Floats, Indices | None]  # a batch's rows, and at a site of experts each token's choices; -1 for none
+Seen = tuple[Floats, Indices | None]  # a batch's rows, and for a stack the matrices that each row goes to
 
 # A Gram matrix from few tokens shows correlations that are chance, and other kinds of text have others. So it is
-# blended with its own diagonal, the more the fewer tokens each column had, and no column counts as silent.
-_OWN_DIAGONAL, _PER_COLUMN, _FLOOR = 0.03, 0.3, 0.02
+# blended with its own diagonal, the more the fewer tokens each column had, and no column counts as silent. On one
+# of granite's layers, a tenth of these values did no better on the same kind of text, and up to 35% worse on another.
+_OWN_DIAGONAL, _PER_COLUMN, _FLOOR = 0.25, 1.2, 0.25
 _POOLED_TOKENS = 0.5  # for each column: how many tokens' worth of all the layer's inputs an expert's own are joined by
-_TABLE_FLOOR = 0.3  # for a table that is also read by row, where every column counts alike
 # A text's first token may be thousands of times larger than the rest, and the next norm takes that away again.
 _MOST_ENERGY = 100  # times the median token's
 _GRAM_ROWS = 256
@@ -28,31 +29,35 @@ class Inputs:
         self._seen, self._each = list(seen), each
         self.extra: list[Seen] = []
         self.columns = seen[0][0].shape[-1]
-        self.counts = np.zeros(experts, np.int64)
-        for _, chosen in seen:
-            if chosen is not None:
-                self.counts += np.bincount(chosen.ravel(), minlength=experts)
-        self.enough = min(self.columns, int(self.counts.mean()) // 2)
+        self.counts = _count(seen, experts)
+        self.enough = max(1, min(self.columns, int(self.counts.mean()) // 2))
         self._pooled: Floats | None = None
         if seen[0][1] is not None and seen[0][0].ndim == 2:  # the experts share their input
             rows = np.concatenate([x for x, _ in seen])
             self._pooled = _gram(rows, each) * np.float32(_POOLED_TOKENS * self.columns / len(rows))
 
-    def guide(self, _: int = 0, *, is_table: bool = False) -> Guide:
-        """For a plain matrix. It uses all threads."""
-        rows = np.concatenate([x.reshape(-1, self.columns) for x, _ in self._seen])
-        return _guide(_gram(rows, self._each), len(rows), _TABLE_FLOOR if is_table else _FLOOR)
+    def unreached(self) -> list[int]:
+        return np.flatnonzero(_count(self._seen + self.extra, len(self.counts)) == 0).tolist()
 
-    def expert_guide(self, expert: int) -> Guide:
-        """Plain rounding, if the expert got nothing. It uses only its caller's thread."""
+    def guide(self, expert: int) -> Guide:
+        """Plain rounding, if it got nothing. A plain matrix's uses all threads, and an expert's only its caller's."""
+        if self._seen[0][1] is None:
+            rows = np.concatenate([x.reshape(-1, self.columns) for x, _ in self._seen])
+            return _guide(_gram(rows, self._each), len(rows))
         wanted = max(self.counts[expert], self.enough)
         batches = self._seen + self.extra if self.counts[expert] < wanted else self._seen
         rows = np.concatenate([_rows_of(expert, *batch) for batch in batches])[:wanted]
         if not len(rows):
             return Guide()
         if self._pooled is None:
-            return _guide(_gram(rows, map), len(rows), _FLOOR)
-        return _guide(_gram(rows, map) + self._pooled, len(rows) + 2 * _POOLED_TOKENS * self.columns, _FLOOR)
+            return _guide(_gram(rows, map), len(rows))
+        return _guide(_gram(rows, map) + self._pooled, len(rows) + 2 * _POOLED_TOKENS * self.columns)
+
+
+def _count(batches: Sequence[Seen], experts: int) -> NDArray[np.intp]:
+    """The rows that each matrix got."""
+    each = [[len(x)] if chosen is None else np.bincount(chosen.ravel(), minlength=experts) for x, chosen in batches]
+    return np.asarray(np.sum(each, axis=0))
 
 
 def _rows_of(expert: int, x: Floats, chosen: Indices | None) -> Floats:
@@ -83,10 +88,10 @@ def _gram(rows: Floats, each: Each) -> Floats:
     return gram
 
 
-def _guide(gram: Floats, tokens: float, floor: float) -> Guide:
+def _guide(gram: Floats, tokens: float) -> Guide:
     diagonal = gram.diagonal()
     if not diagonal.any():
         return Guide()
     typical = np.median(diagonal[diagonal > 0])
-    np.fill_diagonal(gram, diagonal * (1 + _OWN_DIAGONAL + _PER_COLUMN * len(gram) / tokens) + floor * typical)
+    np.fill_diagonal(gram, diagonal * (1 + _OWN_DIAGONAL + _PER_COLUMN * len(gram) / tokens) + _FLOOR * typical)
     return Guide.compensating(gram)

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from xdsl.ir import SSAValue
 
 from woodstar.compiler.frontends.llm import import_llm
+from woodstar.compiler.ir.composites import GroupedTopK
 from woodstar.compiler.ir.core import Entry, Gather, TopK, Weight, block_ops, yielded
 from woodstar.compiler.ir.dots import Dot, GroupedDot
 from woodstar.compiler.ir.evaluator import Stepper, weight_reader
@@ -27,7 +28,8 @@ from woodstar.quantize.texts import Chunks
 from woodstar.quantize.workers import Each
 
 Indices = NDArray[np.int32]
-Router = Callable[[TopK, Floats], Indices]  # chooses in place of a top-k, given its scores
+Choosing = TopK | GroupedTopK
+Router = Callable[[Choosing, Floats, Indices], Indices]  # chooses anew, given the scores and the op's own choice
 Weights = Mapping[str, Floats]
 
 
@@ -63,12 +65,14 @@ class Trace:
     """What a stream showed in a layer: each site's input and choices, and each top-k's choices."""
 
     inputs: dict[Site, tuple[Floats, Indices | None]] = field(default_factory=dict)
-    routes: dict[TopK, Indices] = field(default_factory=dict)
+    routes: dict[Choosing, Indices] = field(default_factory=dict)
 
 
-def best_of(op: TopK, scores: Floats) -> Indices:
-    indices: Indices = evaluate_op(op, Environment(), [scores])[1]
-    return indices
+def _matrices_of(site: Site, values: Mapping[SSAValue, Any], matrices: Floats) -> Indices | None:
+    """A stack with no choice has a matrix for each head."""
+    if site.chosen is not None:
+        return np.asarray(values[site.chosen])
+    return np.indices(values[site.x].shape[:2], np.int32)[1] if matrices.ndim == 3 else None
 
 
 class LayeredModel:
@@ -127,7 +131,7 @@ class LayeredModel:
         stream: Stream,
         weights: Weights,
         *,
-        router: Router = best_of,
+        router: Router = lambda op, scores, best: best,
         change_rows: Callable[[str, Floats], Floats] = lambda name, rows: rows,
         only_inputs: bool = False,
     ) -> Trace:
@@ -136,19 +140,18 @@ class LayeredModel:
         environment = Environment(symbols=dict.fromkeys(("tokens", "rows"), stream.tokens))
         for op in layer.ops:
             if site := self._site_of(op):
-                trace.inputs[site] = values[site.x], None if site.chosen is None else values[site.chosen]
+                trace.inputs[site] = values[site.x], _matrices_of(site, values, weights[layer.sites[site][0]])
                 if only_inputs and len(trace.inputs) == len(layer.sites):
                     break
             results: Any
             if table := self._table_of(op):
                 results = [change_rows(table, self._look_up(table, values[op.operands[1]]))]
-            elif isinstance(op, TopK):
-                scores = values[op.operands[0]]
-                chosen = trace.routes[op] = router(op, scores)
-                results = np.take_along_axis(scores, chosen, axis=-1), chosen
             else:
                 operands = [weights[self._names[x]] if x in self._names else values[x] for x in op.operands]
                 results = evaluate_op(op, environment, operands)
+                if isinstance(op, Choosing):
+                    chosen = trace.routes[op] = router(op, operands[0], results[1])
+                    results = np.take_along_axis(operands[0], chosen, axis=-1), chosen
             for typed, result in zip(op.results, results, strict=True):
                 if typed in self._last_user or typed is self._logits:
                     is_wide = isinstance(result, np.ndarray) and result.dtype == np.float64

@@ -22,7 +22,7 @@ from woodstar.quantize.calibration import Calibration
 from woodstar.quantize.compensation import Guide
 from woodstar.quantize.divergence import divergences
 from woodstar.quantize.guides import Guided, Importance, each_piece, round_piece, without_calibration
-from woodstar.quantize.layers import Layer, LayeredModel, Stream, Trace, Weights
+from woodstar.quantize.layers import Layer, LayeredModel, Router, Stream, Trace, Weights
 from woodstar.quantize.texts import Chunks
 from woodstar.quantize.workers import Each
 
@@ -105,8 +105,8 @@ class _Probing:
             yield from run(new, changed)
 
 
-def _as_in(trace: Trace) -> Callable[..., np.ndarray]:
-    return lambda op, scores: trace.routes[op]
+def _as_in(trace: Trace) -> Router:
+    return lambda op, scores, best: trace.routes[op]
 
 
 def _table_changer(checkpoint: Checkpoint, probe: _Probe) -> Callable[[str, Floats], Floats]:
