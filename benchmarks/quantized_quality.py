@@ -1,7 +1,7 @@
 """KL divergence at equal size: our `--size` files against llama.cpp's recipes with an importance matrix.
 
 Both get the same calibration text, and llama.cpp scores both against the f16 model. Everything takes minutes, so files
-and scores are kept in the peers' folder. Delete ours there, the names that end in -woodstar, to make them again.
+and scores are kept in the peers' folder. Ours are made again after any change to Woodstar.
 """
 
 import argparse
@@ -9,7 +9,6 @@ import hashlib
 import json
 import statistics
 import subprocess
-import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -18,9 +17,10 @@ import numpy as np
 import woodstar
 from benchmarks import common
 from benchmarks.accuracy import divergence
-from benchmarks.startup import COMMAND, watch
+from benchmarks.startup import COMMAND
 from woodstar.quantize.evaluation import Estimate
 from woodstar.quantize.plot import Point, write_plot
+from woodstar.store.fingerprints import build_hash
 
 RECIPES = ("q3_k_m", "q4_0", "q4_k_m")
 PIECES, PIECE_CHARACTERS = 32, 2000  # of the calibration text: about 16,000 tokens
@@ -70,11 +70,10 @@ class Model:
         )
 
     def ours(self, recipe: str) -> Path:
-        if not (path := self.folder / f"{recipe}-woodstar.gguf").exists():
+        if not (path := self.folder / f"{recipe}-woodstar-{build_hash()[:8]}.gguf").exists():
             size, threads = self.theirs(recipe).stat().st_size, self.options.threads
             options = ["--size", size, "--calibration", self.text, "-t", threads]
-            seconds, peak = watch([COMMAND, "quantize", self.base, "-o", path, *options])
-            print(f"Made {path} in {seconds:.0f} s and {peak / 1e6:,.0f} MB.", file=sys.stderr)
+            common.run_for_json([COMMAND, "quantize", self.base, "-o", path, "--json", *options])
         return path
 
     def score(self, file: Path, text: Path) -> Estimate:

@@ -1,6 +1,7 @@
 """The quantizer beside llama.cpp: whether that runs each recipe's file, how long a recipe takes, and `mixed`."""
 
 import argparse
+import os
 import statistics
 from collections.abc import Iterator
 from pathlib import Path
@@ -135,4 +136,5 @@ if __name__ == "__main__":
     print(common.describe_machine(given.threads))
     for name in given.parts:
         with TemporaryDirectory(dir=given.peers) as scratch:
+            os.environ["WOODSTAR_CACHE"] = str(Path(scratch, "cache"))
             parts[name](given, Path(scratch))

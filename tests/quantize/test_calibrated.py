@@ -85,6 +85,14 @@ def test_an_importance_matrix_guides_each_expert_by_its_own_row(woodstar, tmp_pa
     assert np.array_equal(errors < 0.2 * errors.mean(), np.eye(5, 32) * squares.any(axis=1)[:, None])
 
 
+def test_a_fused_tensors_importance_serves_its_parts(woodstar, dense, tmp_path):
+    imatrix = write_imatrix(tmp_path / "imatrix", {"blk.0.attn_qkv.weight": np.ones((1, 256), np.float32)}, "gguf")
+    assert (
+        "nothing for blk.0.attn_output.weight and 17 more"
+        in woodstar("quantize", dense, "--dry-run", "--imatrix", imatrix).err
+    )
+
+
 @pytest.mark.parametrize(
     ("squares", "cut", "message"),
     [

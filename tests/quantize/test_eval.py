@@ -56,6 +56,7 @@ def test_mistakes(woodstar, files, text, tmp_path):
     wider = tiny_model(vocab_size=300).write_gguf(tmp_path / "wider.gguf")
     for options, status, message in (
         (("--against", wider), 1, "cannot be compared"),
+        (("--context", 2), 1, "2 tokens is too short"),
         (("--plot", "p.svg"), 2, "needs --against"),
         (("--against", files[0], "--plot", "p.doc"), 1, "ends in one of .svg"),
     ):

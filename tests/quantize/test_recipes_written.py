@@ -16,6 +16,7 @@ from woodstar.convert import open_checkpoint
 from woodstar.formats.gguf import read_gguf
 from woodstar.formats.gguf_writer import GgufWriter
 from woodstar.formats.quants import FIXED_RECIPES
+from woodstar.llm.defaults import read_defaults
 
 IDS = list(range(60, 90))
 
@@ -45,6 +46,23 @@ def test_the_keys_are_those_of_llama_cpps_converter(woodstar, tmp_path):
     assert {key: ours.get(key) for key in theirs} == theirs
     assert ours["general.sampling.top_k"] == (20, [gguf.GGUFValueType.INT32])
     assert (ours["general.sampling.temp"][0], ours["tokenizer.ggml.eot_token_id"][0]) == (0.5, 256)
+
+
+@pytest.mark.parametrize(
+    "settings", [{}, {"repetition_penalty": 1.25}, {"do_sample": True, "top_p": 0.5, "repetition_penalty": 1.25}]
+)
+def test_the_file_samples_as_the_folder_does(woodstar, tmp_path, settings):
+    folder, out = tiny_model().write_folder(tmp_path / "folder"), tmp_path / "out.gguf"
+    (folder / "generation_config.json").write_text(json.dumps(settings))
+    woodstar("quantize", folder, "-o", out)
+    assert read_defaults(read_gguf(out))[0] == read_defaults(open_checkpoint(folder, "original"))[0]
+
+
+def test_a_quantized_file_is_not_widened_and_keeps_its_label(woodstar, tmp_path):
+    source, out = tiny_model().write_gguf(tmp_path / "m.gguf", "q4_0"), tmp_path / "out.gguf"
+    assert "already quantized" in woodstar("quantize", source, "-o", out, "--quant", "q8_0").err
+    assert types_in(out) == types_in(source)
+    assert read_gguf(out).metadata["general.file_type"] == gguf.LlamaFileType.MOSTLY_Q4_0
 
 
 @pytest.mark.parametrize("recipe", FIXED_RECIPES)

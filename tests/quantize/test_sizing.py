@@ -5,9 +5,17 @@ import pytest
 
 from woodstar.formats.blocks import BLOCK_TYPES
 from woodstar.formats.checkpoint import Tensor
+from woodstar.quantize.divergence import probe_divergence
 from woodstar.quantize.sizing import best_types, bytes_as
 
 TYPES = ("q2_k", "iq4_xs", "q4_0", "q4_k", "q8_0")
+
+
+def test_a_probe_ignores_the_first_tokens_of_each_chunk():
+    base, chunks = np.zeros((32, 2), np.float32), np.zeros((2, 16), np.int32)
+    other = np.tile(np.log([1, 3], dtype=np.float32), (32, 1))
+    other[[0, 1, 16, 17], 1] = 50
+    assert probe_divergence(base, other, chunks) == pytest.approx(np.log(4 / 3) / 2)
 
 
 @pytest.mark.parametrize("seed", range(12))

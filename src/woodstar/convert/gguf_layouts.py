@@ -45,7 +45,7 @@ def usual_layout(checkpoint: Checkpoint) -> Checkpoint:
         if part == "ffn_gate_inp_shexp" and len(tensor.shape) == 1:
             tensors[name] = replace(tensor, shape=(1, *tensor.shape))
         elif part in _FUSED:
-            fused[name] = [f"blk.{layer}.{each}.{kind}" for each in _FUSED[part]]
+            fused[name] = fused_parts(name)
         elif part in ("ffn_gate.0", "ffn_up.0", "ffn_down.0") and len(tensor.shape) == 2:
             # Early Mixtral files have a tensor for each expert.
             stem = f"blk.{layer}.{part.removesuffix('.0')}"
@@ -62,6 +62,12 @@ def usual_layout(checkpoint: Checkpoint) -> Checkpoint:
             whole = require_tensor(path, stored, name, (*first[:axis], ends[-1], *first[axis + 1 :]))
             substitute([name], {part: outputs_between(whole, *ends[i : i + 2]) for i, part in enumerate(parts)})
     return replace(checkpoint, tensors=tensors)
+
+
+def fused_parts(name: str) -> list[str]:
+    """The tensors that one of this name is cut into, if a family has them."""
+    layer, part, kind = match.groups() if (match := _BLOCK_TENSOR.fullmatch(name)) else ("", "", "")
+    return [f"blk.{layer}.{each}.{kind}" for each in _FUSED.get(part, ())]
 
 
 def _without_drafting_layers(checkpoint: Checkpoint) -> Checkpoint:

@@ -27,7 +27,7 @@ class Choice(NamedTuple):
 
 def is_matrix(name: str, tensor: Tensor) -> bool:
     """Whether it may have another type than f32."""
-    return len(tensor.shape) > 1 and not _EXACT.search(name)
+    return len(tensor.shape) > 1 and all(tensor.shape) and not _EXACT.search(name)
 
 
 def layer_of(name: str) -> int | None:

@@ -23,6 +23,8 @@ def with_types(checkpoint: Checkpoint, choices: Mapping[str, Choice]) -> Checkpo
 
 def row_pieces(tensor: Tensor, matrix: int | None = None) -> list[tuple[int, int]]:
     """Ranges of rows, none of which spans two matrices of a stack: those of one matrix, or of all."""
+    if not tensor.nbytes:
+        return []
     height = tensor.shape[-2] if len(tensor.shape) > 1 else 1
     step = max(1, PIECE_VALUES // tensor.shape[-1] // 64) * 64
     tops = range(0, tensor.rows, height) if matrix is None else [matrix * height]

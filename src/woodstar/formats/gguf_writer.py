@@ -42,11 +42,11 @@ class GgufLayout:
 
 
 class GgufWriter:
-    """Any number of threads may `put` at once."""
+    """Any number of threads may `put` at once. One that comes after the file is closed fails."""
 
     def __init__(self, file: BinaryIO, layout: GgufLayout, tensors: Mapping[str, Tensor]) -> None:
-        self._descriptor, self._layout, self._tensors = file.fileno(), layout, tensors
-        os.ftruncate(self._descriptor, layout.size)
+        self._file, self._layout, self._tensors = file, layout, tensors
+        os.ftruncate(self._file.fileno(), layout.size)
         self._write(memoryview(layout.header), 0)
 
     def put(self, name: str, first_row: int, rows: Bytes) -> None:
@@ -54,7 +54,7 @@ class GgufWriter:
 
     def _write(self, data: memoryview, offset: int) -> None:
         while data:  # a disk that fills up takes a part, and fails only the next time
-            written = os.pwrite(self._descriptor, data, offset)
+            written = os.pwrite(self._file.fileno(), data, offset)
             data, offset = data[written:], offset + written
 
 

@@ -4,13 +4,15 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from woodstar.convert.recipes import is_matrix
+from woodstar.convert.gguf_layouts import fused_parts
+from woodstar.convert.recipes import is_matrix, layer_of
 from woodstar.convert.rounding import naming_overflow, row_pieces
 from woodstar.errors import WoodstarError
 from woodstar.formats.blocks import BlockType, Bytes, Floats
 from woodstar.formats.checkpoint import Checkpoint, Tensor
 from woodstar.formats.encoding import Rounded
 from woodstar.formats.imatrix import read_imatrix
+from woodstar.progress import note
 from woodstar.quantize.compensation import Guide
 from woodstar.quantize.workers import Each
 
@@ -30,7 +32,10 @@ def count_matrices(tensor: Tensor) -> int:
 
 def read_importance(path: Path, checkpoint: Checkpoint) -> Importance:
     found = {}
-    for name, values in read_imatrix(path).items():
+    stated = read_imatrix(path)
+    # The parts of a fused tensor have its input.
+    parts = {part: values for whole, values in stated.items() for part in fused_parts(whole)}
+    for name, values in (parts | stated).items():
         if (tensor := checkpoint.tensors.get(name)) and is_matrix(name, tensor):
             matrices, columns = count_matrices(tensor), tensor.shape[-1]
             if values.size != matrices * columns:
@@ -41,6 +46,10 @@ def read_importance(path: Path, checkpoint: Checkpoint) -> Importance:
             found[name] = values.reshape(matrices, columns)
     if not found:
         raise WoodstarError(f"{path} has nothing for the tensors of {checkpoint.path}. It was made for another model.")
+    in_layers = (name for name, x in checkpoint.tensors.items() if is_matrix(name, x) and layer_of(name) is not None)
+    if lacking := [name for name in in_layers if name not in found]:
+        others = f" and {len(lacking) - 1:,} more" if len(lacking) > 1 else ""
+        note(f"{path} has nothing for {lacking[0]}{others}, which will get plain rounding.")
     return found
 
 

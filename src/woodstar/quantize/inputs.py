@@ -70,8 +70,6 @@ def _rows_of(expert: int, x: Floats, chosen: Indices | None) -> Floats:
 def _gram(rows: Floats, each: Each) -> Floats:
     """It scales down the largest of `rows` in place."""
     energies = np.einsum("ij,ij->i", rows, rows)
-    if not np.isfinite(energies).all():
-        raise FloatingPointError
     most = _MOST_ENERGY * np.median(energies)
     if most > 0 and (large := np.flatnonzero(energies > most)).size:
         rows[large] *= np.sqrt(most / energies[large])[:, None]

@@ -110,8 +110,10 @@ class Job:
     def _probe_chunks(self) -> texts.Chunks:
         """If the text is long enough, these are not among the chunks that guide the probes' rounding."""
         if self._chunks is None:
-            architecture = self._architecture
-            return texts.sample_chunks(self._vocab_of(self.checkpoint), architecture.outputs, architecture.context)
+            vocab = None
+            with suppress(WoodstarError):  # a GGUF file's tokenizer is only copied, so it need not be one that we read
+                vocab = self._vocab_of(self.checkpoint)
+            return texts.sample_chunks(vocab, self._architecture.outputs, self._architecture.context)
         unused = [at for at in range(len(self._chunks)) if at % _MEASURING_SHARE] or [0]
         return self._chunks[sorted({unused[len(unused) // 4], unused[3 * len(unused) // 4]}), : texts.PROBE_TOKENS]
 
@@ -142,13 +144,12 @@ class Job:
                 else fixed_types(tensors, settings.recipe)
             )
         choices |= overridden
-        twice = {x.type.name for name, x in tensors.items() if x.type.block_values > 1 and x.type != choices[name].type}
-        if twice:
+        if earlier := {x.type.name for x in tensors.values() if x.type.block_values > 1}:
             note(
-                f"{self.source.name} is already quantized, to {', '.join(sorted(twice))}, and those errors stay. "
+                f"{self.source.name} is already quantized, to {', '.join(sorted(earlier))}, and those errors stay. "
                 "Start from the original weights if you can."
             )
-        result = labelled(with_types(self.checkpoint, choices), settings.recipe)
+        result = labelled(with_types(self.checkpoint, choices), None if earlier else settings.recipe)
         return Proposal(result, choices, GgufLayout(result).size, predicted)
 
     def _overridden(self) -> dict[str, Choice]:

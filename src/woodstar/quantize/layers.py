@@ -23,7 +23,7 @@ from woodstar.compiler.ir.op import Environment, Op
 from woodstar.convert.recipes import layer_of
 from woodstar.families import describe
 from woodstar.formats.blocks import Floats, dequantize
-from woodstar.formats.checkpoint import Checkpoint
+from woodstar.formats.checkpoint import Checkpoint, Tensor
 from woodstar.quantize.texts import Chunks
 from woodstar.quantize.workers import Each
 
@@ -68,11 +68,11 @@ class Trace:
     routes: dict[Choosing, Indices] = field(default_factory=dict)
 
 
-def _matrices_of(site: Site, values: Mapping[SSAValue, Any], matrices: Floats) -> Indices | None:
+def _matrices_of(site: Site, values: Mapping[SSAValue, Any], matrices: Tensor) -> Indices | None:
     """A stack with no choice has a matrix for each head."""
     if site.chosen is not None:
         return np.asarray(values[site.chosen])
-    return np.indices(values[site.x].shape[:2], np.int32)[1] if matrices.ndim == 3 else None
+    return np.indices(values[site.x].shape[:2], np.int32)[1] if len(matrices.shape) == 3 else None
 
 
 class LayeredModel:
@@ -122,8 +122,11 @@ class LayeredModel:
         arguments[:inputs] = (np.array(given, np.int32) for given in arguments[:inputs])
         return Stream(dict(zip(self._entry.block.args, arguments, strict=True)), chunks.size)
 
-    def load(self, layer: Layer, each: Each) -> dict[str, Floats]:
-        return dict(zip(layer.weights, each(weight_reader(self.checkpoint), layer.weights), strict=True))
+    def load(self, layer: Layer, each: Each, *, only_inputs: bool = False) -> dict[str, Floats]:
+        """With `only_inputs`, for `run` with that, the last site's matrices are left out."""
+        unused = [*layer.sites.values()][-1] if only_inputs and layer.sites else []
+        names = [name for name in layer.weights if name not in unused]
+        return dict(zip(names, each(weight_reader(self.checkpoint), names), strict=True))
 
     def run(
         self,
@@ -140,7 +143,10 @@ class LayeredModel:
         environment = Environment(symbols=dict.fromkeys(("tokens", "rows"), stream.tokens))
         for op in layer.ops:
             if site := self._site_of(op):
-                trace.inputs[site] = values[site.x], _matrices_of(site, values, weights[layer.sites[site][0]])
+                trace.inputs[site] = (
+                    values[site.x],
+                    _matrices_of(site, values, self.checkpoint.tensors[layer.sites[site][0]]),
+                )
                 if only_inputs and len(trace.inputs) == len(layer.sites):
                     break
             results: Any

@@ -47,15 +47,16 @@ def labelled(checkpoint: Checkpoint, recipe: str | None) -> Checkpoint:
 
 def _sampling(checkpoint: Checkpoint) -> dict[str, Any]:
     sampling, _ = defaults.read_defaults(checkpoint)
-    if not sampling.sample:
-        return {}
-    return {f"general.sampling.{key}": getattr(sampling, name) for name, key in defaults.GGUF_KEYS.items()}
+    stated = {name: getattr(sampling, name) for name in ("temperature", "top_k", "top_p", "min_p") if sampling.sample}
+    if sampling.repetition_penalty != 1:  # GGUF's window of 0 would turn it off, and -1 is every token
+        stated |= {"repetition_penalty": sampling.repetition_penalty, "repetition_window": -1}
+    return {f"general.sampling.{defaults.GGUF_KEYS[name]}": value for name, value in stated.items()}
 
 
 def _tokenizer(source: Source, checkpoint: Checkpoint, vocab: Vocab) -> dict[str, Any]:
     outputs = checkpoint.tensors[EMBEDDING].rows
     try:
-        metadata = tokenizer_metadata(vocab, outputs)
+        metadata = tokenizer_metadata(vocab, outputs, checkpoint.metadata["general.architecture"])
     except WoodstarError as error:
         raise WoodstarError(
             f"The tokenizer of {source.name} cannot go into a GGUF file: {error}. "

@@ -20,7 +20,7 @@ from woodstar.formats.encoding import F32, WRITTEN_TYPES, bits_per_value, round_
 from woodstar.progress import Bar
 from woodstar.quantize.calibration import Calibration
 from woodstar.quantize.compensation import Guide
-from woodstar.quantize.divergence import divergences
+from woodstar.quantize.divergence import probe_divergence
 from woodstar.quantize.guides import Guided, Importance, each_piece, round_piece, without_calibration
 from woodstar.quantize.layers import Layer, LayeredModel, Router, Stream, Trace, Weights
 from woodstar.quantize.texts import Chunks
@@ -58,7 +58,7 @@ def measure_costs(
     costs: Costs = {name: dict.fromkeys((x.name for x in candidate_types(tensors[name])), 0.0) for name in wanted}
     uses = [len(wanted.intersection(layer.weights + layer.tables)) for layer in model.layers]
     with Bar("Measuring sensitivity", int(np.cumsum(uses).sum()), unit="probes") as bar:
-        probing = _Probing(model, model.start(chunks), each, bar)
+        probing = _Probing(model, chunks, each, bar)
         for layer in model.layers:
             weights = model.load(layer, each)
             guided = calibration.through(layer, weights, wanted) if calibration else []
@@ -71,8 +71,9 @@ def measure_costs(
 
 
 class _Probing:
-    def __init__(self, model: LayeredModel, base: Stream, each: Each, bar: Bar) -> None:
-        self._model, self._base, self._each, self._bar = model, base, each, bar
+    def __init__(self, model: LayeredModel, chunks: Chunks, each: Each, bar: Bar) -> None:
+        self._model, self._chunks, self._each, self._bar = model, chunks, each, bar
+        self._base = model.start(chunks)
         self._probes: list[_Probe] = []
 
     def through(
@@ -88,7 +89,9 @@ class _Probing:
         def advance(probe: _Probe, changed: Weights) -> tuple[_Probe, float]:
             change_rows = _table_changer(model.checkpoint, probe) if not probe.ratios else lambda _, rows: rows
             model.run(layer, probe.stream, {**weights, **changed}, router=_as_in(trace), change_rows=change_rows)
-            return probe, 0 if logits is None else max(0, divergences(logits, model.take_logits(probe.stream)).mean())
+            return probe, 0 if logits is None else probe_divergence(
+                logits, model.take_logits(probe.stream), self._chunks
+            )
 
         def run(probes: list[_Probe], changed: Weights) -> Iterator[tuple[_Probe, float]]:
             for found in self._each(lambda x: advance(x, {x.name: changed[x.name]} if changed else {}), probes):

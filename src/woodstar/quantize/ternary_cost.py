@@ -5,7 +5,7 @@ from collections.abc import Collection
 from woodstar.convert.recipes import Choice, stored_types
 from woodstar.convert.rounding import with_types
 from woodstar.formats.blocks import BLOCK_TYPES, dequantize
-from woodstar.quantize.divergence import divergences
+from woodstar.quantize.divergence import probe_divergence
 from woodstar.quantize.layers import LayeredModel
 from woodstar.quantize.texts import Chunks
 from woodstar.quantize.workers import Each
@@ -31,4 +31,4 @@ def compare_types(model: LayeredModel, names: Collection[str], chunks: Chunks, e
                 streams[label] = base.copy()
         list(each(lambda work: model.run(*work), [(layer, x, weights[label]) for label, x in streams.items()]))
     logits = model.take_logits(base)
-    return {label: float(divergences(logits, model.take_logits(streams[label])).mean()) for label in variants}
+    return {label: probe_divergence(logits, model.take_logits(streams[label]), chunks) for label in variants}

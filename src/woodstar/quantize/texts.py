@@ -34,6 +34,8 @@ Le marché ouvre à huit heures, et les premiers clients attendent déjà devant
 
 def cut_chunks(vocab: Vocab, text: str, name: str, count: int, length: int) -> Chunks:
     """At most `count` chunks that do not overlap, spread evenly over the text. Each begins as a prompt would."""
+    if length < LEAST_TOKENS:
+        raise WoodstarError(f"A context of {length} tokens is too short to read {name}: it takes {LEAST_TOKENS}.")
     start, ids = encode_prompt(vocab, ""), encode_prompt(vocab, text, add_start=False)
     if len(ids) < LEAST_TOKENS:
         raise WoodstarError(

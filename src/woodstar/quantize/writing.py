@@ -16,6 +16,7 @@ from woodstar.store.space import require_disk
 
 if TYPE_CHECKING:
     from woodstar.quantize.calibration import Calibration
+    from woodstar.quantize.layers import Layer
 
 
 def write_model(
@@ -43,12 +44,16 @@ def write_model(
                 for name in guided.names:
                     waiting.pop(name, None)
 
+            def write_layer(calibration: "Calibration", layer: "Layer", rounded: set[str]) -> None:
+                weights = calibration.model.load(layer, each, only_inputs=layer is calibration.model.layers[-1])
+                for guided in calibration.through(layer, weights, rounded):
+                    write(guided)
+
             if calibration:
                 types = {name: tensor.type for name, tensor in result.tensors.items()}
                 rounded = {x for x, type in types.items() if type.block_values > 1 and type != source.tensors[x].type}
                 for layer in calibration.model.layers:
-                    for guided in calibration.through(layer, calibration.model.load(layer, each), rounded):
-                        write(guided)
+                    write_layer(calibration, layer, rounded)
             for name in list(waiting):
                 write(without_calibration(name, importance))
     except OSError as error:

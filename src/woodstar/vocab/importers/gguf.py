@@ -15,7 +15,7 @@ from woodstar.vocab.importers.split_rules import BYTES, GGUF_RULES, Rule
 T = TypeVar("T")
 _KEY = "tokenizer.ggml."
 # The converter makes these plain tokens so that llama.cpp prints them. A user's text must not be able to spell them.
-_GEMMA_MARKERS = frozenset(
+GEMMA_MARKERS = frozenset(
     ["<|channel>", "<channel|>", "<|tool_call>", "<tool_call|>", "<|tool_response>", "<tool_response|>", '<|"|>']
 )
 
@@ -61,7 +61,7 @@ def _read_sentencepiece(metadata: Mapping[str, Any], tokens: list[str], kinds: l
 
 def _read_gemma4(metadata: Mapping[str, Any], tokens: list[str], kinds: list[int]) -> tuple[Definition, bool]:
     """SentencePiece's spelling, with a list of merges."""
-    kinds = [Kind.CONTROL if token in _GEMMA_MARKERS else kind for token, kind in zip(tokens, kinds, strict=True)]
+    kinds = [Kind.CONTROL if token in GEMMA_MARKERS else kind for token, kind in zip(tokens, kinds, strict=True)]
     definition = sentencepiece.from_kinds(tokens, kinds, Model.BPE)
     definition.merges = _merges(metadata, tokens)
     definition.byte_fallback = definition.fuse_unknown = True
