@@ -56,8 +56,10 @@ class Inputs:
 
 def _count(batches: Sequence[Seen], experts: int) -> NDArray[np.intp]:
     """The rows that each matrix got."""
-    each = [[len(x)] if chosen is None else np.bincount(chosen.ravel(), minlength=experts) for x, chosen in batches]
-    return np.asarray(np.sum(each, axis=0))
+    counts = np.zeros(experts, np.intp)
+    for x, chosen in batches:
+        counts += len(x) if chosen is None else np.bincount(chosen.ravel(), minlength=experts)
+    return counts
 
 
 def _rows_of(expert: int, x: Floats, chosen: Indices | None) -> Floats:
