@@ -69,7 +69,7 @@ static ws_status start_sequence(ws_context *self) {
     WS_TRY(ws_sequence_new(self->store, &self->sequence));
     if (!(self->tokens = calloc((size_t)work->length, sizeof(int32_t))))
         return ws_fail(WS_NO_MEMORY, "Out of memory for a context.");
-    return ws_sequence_reserve(self->sequence, reserved.length);
+    return ws_sequence_reserve(self->sequence, reserved.length, reserved.batch_tokens);
 }
 
 static ws_status start(ws_context *self, const ws_context_options *given) {

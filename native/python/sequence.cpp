@@ -52,6 +52,10 @@ Sequence *new_sequence(const KvStore &self) {
     return new Sequence(self.pages, made);
 }
 
+uint64_t most_bytes(const KvStore &self, int32_t length, int32_t batch_tokens) {
+    return ws_kv_store_most_bytes(self.pages->store.get(), length, batch_tokens);
+}
+
 Sequence *fork_sequence(const Sequence &self) {
     ws_sequence *original = self.open(), *made;
     self.pages->require_idle();
@@ -124,6 +128,7 @@ void bind_sequence(nb::module_ &module) {
         .def_prop_ro("page_bytes", [](const KvStore &self) { return ws_kv_store_page_bytes(self.pages->store.get()); })
         .def_prop_ro("chunk_bytes",
                      [](const KvStore &self) { return ws_kv_store_chunk_bytes(self.pages->store.get()); })
+        .def("most_bytes", most_bytes, "length"_a, "batch_tokens"_a)
         .def("new_sequence", new_sequence)
         .def("save", save, "path"_a, "model"_a, "sequence"_a, "tokens"_a)
         .def("restore", restore, "path"_a, "model"_a, "sequence"_a, "most"_a);

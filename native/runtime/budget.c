@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { LEAST_LENGTH = 512, USUAL_LENGTH = 4096, LEAST_BATCH = 32, SPARE_PAGES = 2 /* for drafts, and for a copy */ };
+enum { LEAST_LENGTH = 512, USUAL_LENGTH = 4096, LEAST_BATCH = 32 };
 /* Of what is left above the least budget, steps may take an eighth, and KV state a quarter while experts are paged. */
 enum { BATCH_SHARE = 8, KV_SHARE = 4 };
 enum { HUGE_PAGE = 2 << 20, THREAD_BYTES = 1 << 20 /* its stack, and its part of the scratch */ };
@@ -92,11 +92,10 @@ ws_status ws_measure_footprint(const ws_plan *plan, const ws_workload *work, ws_
     ws_kv_store *store;
     WS_TRY(measure_step(plan, work, out));
     WS_TRY(ws_kv_store_new(plan->caches, plan->cache_count, work->kv_type, &store));
-    uint64_t pages = (uint64_t)(work->length + WS_PAGE_POSITIONS - 1) / WS_PAGE_POSITIONS + SPARE_PAGES;
-    out->kv = pages * ws_kv_store_page_bytes(store) + WS_MOST_CHUNKS * ws_kv_store_chunk_bytes(store);
+    out->kv = ws_kv_store_most_bytes(store, work->length, work->batch_tokens);
     /* A slab is resident up to the end of a huge page, and one group may keep a slab while another grows. */
     int groups = ws_kv_store_groups(store);
-    out->working += HUGE_PAGE + (groups > 1 ? (uint64_t)groups * WS_SLAB_BYTES : 0);
+    out->working += HUGE_PAGE + (groups > 1 ? (uint64_t)groups * WS_SLAB_BYTES + ws_kv_store_chunk_bytes(store) : 0);
     ws_kv_store_free(store);
 
     /* attention keeps a partial result for each 256 positions, for up to 64 rows a thread. */

@@ -126,6 +126,21 @@ size_t ws_kv_store_chunk_bytes(const ws_kv_store *store) {
     return 0;
 }
 
+static int64_t most_pages(const group *of, int64_t length, int64_t batch_tokens) {
+    if (is_recurrent(of)) return WS_MOST_CHUNKS;
+    /* One more for drafts, or since a window seldom starts where a page does; and one to copy a shared page. */
+    int64_t all = pages_for(of, length) + 2;
+    int64_t seen = pages_for(of, of->window + batch_tokens) + 2 + WS_SNAPSHOTS * (pages_for(of, of->window) + 1);
+    return of->window && seen < all ? seen : all;
+}
+
+uint64_t ws_kv_store_most_bytes(const ws_kv_store *store, int64_t length, int64_t batch_tokens) {
+    uint64_t bytes = 0;
+    for (const group *of = store->groups; of < store->groups + store->group_count; of++)
+        bytes += (uint64_t)most_pages(of, length, batch_tokens) * of->page_bytes;
+    return bytes;
+}
+
 int ws_kv_store_groups(const ws_kv_store *store) { return store->group_count; }
 
 static slab *new_slab(size_t page_bytes) {
@@ -313,12 +328,12 @@ ws_status ws_sequence_claim_page(ws_sequence *sequence, int g, int64_t index) {
     return sequence->tables[g].pages[index] ? WS_OK : no_memory();
 }
 
-ws_status ws_sequence_reserve(ws_sequence *sequence, int64_t length) {
+ws_status ws_sequence_reserve(ws_sequence *sequence, int64_t length, int64_t batch_tokens) {
     ws_kv_store *store = sequence->store;
     store->keeps_slabs = true;
     ws_status status = ws_sequence_claim(sequence, length);
     for (int g = 0; g < store->group_count; g++) {
-        int64_t most = is_recurrent(&store->groups[g]) ? WS_MOST_CHUNKS : INT64_MAX;
+        int64_t most = most_pages(&store->groups[g], length, batch_tokens);
         for (int64_t i = 0; i < sequence->tables[g].end && i < most && status == WS_OK; i++)
             status = ws_sequence_claim_page(sequence, g, i);
     }

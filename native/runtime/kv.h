@@ -61,6 +61,8 @@ size_t ws_kv_store_bytes_in_use(const ws_kv_store *store);
 size_t ws_kv_store_page_bytes(const ws_kv_store *store);
 /* Of the recurrent layers' page. */
 size_t ws_kv_store_chunk_bytes(const ws_kv_store *store);
+/* The most that one sequence takes on its way to `length` tokens, in steps of up to `batch_tokens`. */
+uint64_t ws_kv_store_most_bytes(const ws_kv_store *store, int64_t length, int64_t batch_tokens);
 int ws_kv_store_groups(const ws_kv_store *store);
 
 ws_status ws_sequence_new(ws_kv_store *store, ws_sequence **out);
@@ -90,7 +92,7 @@ ws_status ws_sequence_prepare(ws_sequence *sequence, int64_t count);
 void ws_sequence_commit(ws_sequence *sequence, int64_t count);
 
 /* Maps now, and keeps, what an empty sequence that has its store to itself needs for so many tokens. */
-ws_status ws_sequence_reserve(ws_sequence *sequence, int64_t length);
+ws_status ws_sequence_reserve(ws_sequence *sequence, int64_t length, int64_t batch_tokens);
 
 /* The pages that a sequence's tokens span in one group. */
 typedef struct {

@@ -48,7 +48,7 @@ def test_inspect_counts_windows_and_conversion(woodstar, tmp_path):
     assert (found["bits_per_weight"], found["metadata"]["model_type"]) == (16, "mistral")
     assert found["memory"]["weights_bytes"] == 2 * found["bytes"]
     assert small["memory"]["weights_bytes"] == pytest.approx(found["parameters"] * 34 / 32, rel=0.02)
-    assert found["memory"]["kv_bytes"] == 128 * found["memory"]["kv_bytes_per_token"]
+    assert found["memory"]["kv_bytes"] == 3 * 128 * found["memory"]["kv_bytes_per_token"]
 
 
 def test_inspect_shows_a_model_that_cannot_run_and_says_why(woodstar, tmp_path):

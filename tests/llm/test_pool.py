@@ -13,6 +13,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import woodstar
+from tests.families.cases import case_model
 from tests.llm.helpers import ENDLESS, random_ids
 from tests.llm.pools import LEAST, with_pool
 from tests.tiny_models import K_SIZES, tiny_model
@@ -236,3 +237,18 @@ def test_converted_experts_need_the_cache(moe, empty_cache, monkeypatch):
     monkeypatch.setattr(cache, "free_disk", lambda _: 100_000)
     with pytest.raises(WoodstarError, match=r"of disk in the cache.*or else more memory than its budget"):
         with_pool(moe, LEAST)
+
+
+@pytest.mark.parametrize(
+    ("case", "paged"),
+    [("gpt_oss", 2 * 3 + 1), ("deepseek_v3-halves", 2 * 3 + 1), ("gemma4", 2), ("gemma4-experts", 4 * 3)],
+)
+def test_only_experts_and_tables_are_paged_and_routed(tmp_path, case, paged):
+    """Not the experts' biases, nor latent attention's stacks of a matrix for each head."""
+    path = case_model(case).write_gguf(tmp_path / "m.gguf", "q8_0")
+    llm, layout = with_pool(path, LEAST), (whole := LLM(path))._manifest.layout
+    assert_array_equal(llm.logits(IDS), whole.logits(IDS))
+    assert len(layout.pageable) == paged
+    if layout.expert_stacks:
+        assert b"guess" in llm._manifest.plan
+        assert [len(routes) for routes in trace_routes(llm, IDS).values()] == [len(IDS)] * (paged // 3)

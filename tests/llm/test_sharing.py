@@ -60,7 +60,7 @@ def test_a_crowd_stays_within_its_memory_and_gets_the_same_answers(any_model, sp
     cold = LLM(any_model)
     assert [done.token_ids for done in answers] == [cold.generate(ids, **options).token_ids for ids, options in asks]
     assert 6 * PAGE_BYTES < max(sizes) <= 12 * PAGE_BYTES
-    assert host.llm.context == 10 * PAGE
+    assert host.llm.context == (1024 if "windowed" in any_model.name else 10 * PAGE)
 
 
 def test_a_stream_that_nobody_reads_gives_up_its_memory_and_goes_on_later(dense):

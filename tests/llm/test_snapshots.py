@@ -103,6 +103,19 @@ def test_a_crowd_stays_within_its_memory_and_gets_the_same_answers(model):
     assert limit / 2 < max(sizes) <= limit
 
 
+@pytest.mark.parametrize("batch_tokens", [40, 200])
+def test_windows_and_states_need_no_memory_for_each_token(model, batch_tokens):
+    llm, sizes = LLM(model, threads=1, batch_tokens=batch_tokens, context=1500, speculate="ngram"), []
+    store = llm._scheduler.store
+    limit = store.most_bytes(1500, batch_tokens)
+    assert llm._scheduler.limit(limit) >= 1500
+    assert store.most_bytes(10_000, batch_tokens) < 10_000 / 64 * (store.chunk_bytes or store.page_bytes)
+    Steps(llm, after=lambda _: sizes.append(store.bytes_in_use))
+    for id in range(3):
+        llm.generate([*SYSTEM, id, *random_ids(1100, id)], max_tokens=199, ignore_eos=True)
+    assert 0.7 * limit < max(sizes) <= limit
+
+
 def test_the_least_budget_counts_the_state(tmp_path, monkeypatch):
     monkeypatch.setattr(_native, "resident_bytes", lambda: 100_000_000)
     sizes = dict.fromkeys(("linear_key_head_dim", "linear_value_head_dim"), 512)

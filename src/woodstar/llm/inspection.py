@@ -22,6 +22,7 @@ from woodstar.runtime.plan import Cache, State
 from woodstar.store import resolve
 
 # The KV store's granules; see native/runtime/kv.h.
+_SNAPSHOTS = 2
 _PAGE_POSITIONS = 64
 _TILE_DIMENSIONS = 32
 
@@ -118,8 +119,9 @@ def _needs(architecture: Architecture, tensors: Mapping[str, Tensor], context: i
         return cache.heads * values // block.block_values * block.block_bytes
 
     def positions(cache: Cache) -> int:
-        # A window seldom starts where a page does.
-        return _round_up(min(context, cache.window + _PAGE_POSITIONS) if cache.window else context, _PAGE_POSITIONS)
+        # A window seldom starts where a page does, and each snapshot has one more.
+        in_windows = (1 + _SNAPSHOTS) * _round_up(cache.window + _PAGE_POSITIONS, _PAGE_POSITIONS)
+        return _round_up(min(context, in_windows) if cache.window else context, _PAGE_POSITIONS)
 
     return Needs(
         architecture,

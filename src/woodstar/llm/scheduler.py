@@ -63,7 +63,7 @@ class Scheduler:
         """Bound the KV state, before any request has come. Returns the most tokens that a sequence can have."""
         from woodstar.llm.sharing import KvBudget
 
-        self._budget = KvBudget(self.store, self._prefix, kv_bytes, self.store.page_bytes, self.store.chunk_bytes)
+        self._budget = KvBudget(self.store, self._prefix, kv_bytes, self.batch_tokens)
         return self._budget.longest_sequence
 
     def share(self, kv_bytes: int) -> int:
@@ -173,7 +173,7 @@ class Scheduler:
         ends, last = request.end_tokens, min(request.limit, sequence.reach + 1)
         limit = len(tokens) + 1 if request.caller.eager else last
         if self._budget is not None:
-            if (free := self._budget.free_pages_for(2)) <= 0:
+            if (free := self._budget.free_pages) <= 0:
                 return False
             limit = min(limit, len(tokens) + 1 + (free - 1) * PAGE)
         start = perf_counter()

@@ -1,5 +1,6 @@
 """How requests share one model: its KV memory, and the time of each step."""
 
+from bisect import bisect_right
 from math import inf
 
 from woodstar.llm.prefix import Prefixes
@@ -8,6 +9,8 @@ from woodstar.llm.speculation import MAX_DRAFT
 from woodstar.runtime import _native
 
 KEPT_PREFIXES = 32
+_MOST_PAGES = 2**24 // PAGE  # of a sequence
+_DECODING_CHUNKS = 2  # of recurrent state: a token with its draft may copy a shared page, and start the next
 STEP_SECONDS = 0.06  # the aim for a step that reads a prompt while others are decoding
 # A model too large for that gets a few times its decoding step instead, or else its prompts would crawl.
 _DECODING_STEPS = 4
@@ -17,27 +20,26 @@ _FIRST_CHUNK, _LEAST_CHUNK, _CHUNK_MULTIPLE = 32, 16, 8
 class KvBudget:
     """Requests get pages in order of arrival. One that loses its pages computes them again, with the same result."""
 
-    def __init__(
-        self, store: _native.KvStore, prefixes: Prefixes, limit: int, page_bytes: int, chunk_bytes: int = 0
-    ) -> None:
+    def __init__(self, store: _native.KvStore, prefixes: Prefixes, limit: int, batch_tokens: int) -> None:
         self._store, self._prefixes, self._limit = store, prefixes, limit
-        self._page_bytes, self._chunk_bytes = max(page_bytes, 1), chunk_bytes  # a model may have no attention
+        self._page_bytes, self._chunk_bytes = max(store.page_bytes, 1), store.chunk_bytes  # there may be no attention
+        self._batch_tokens = min(batch_tokens, _MOST_PAGES * PAGE)
 
     @property
     def longest_sequence(self) -> int:
-        """It leaves a page for drafts, one for copying a shared page, and the most that recurrent state takes."""
-        return max(0, (self._limit - _native.MOST_CHUNKS * self._chunk_bytes) // self._page_bytes - 2) * PAGE
+        return PAGE * bisect_right(range(1, _MOST_PAGES + 1), self._limit, key=lambda pages: self._most(pages * PAGE))
 
-    def free_pages_for(self, chunks: int) -> int:
-        """Beside so many more pages of recurrent state."""
-        return (self._limit - self._store.bytes_in_use - chunks * self._chunk_bytes) // self._page_bytes
+    @property
+    def free_pages(self) -> int:
+        """For a sequence that is decoding."""
+        return (self._limit - self._store.bytes_in_use - _DECODING_CHUNKS * self._chunk_bytes) // self._page_bytes
 
     def admit(self, request: Request, admitted: list[Request], everyone: list[Request]) -> bool:
         """Make room for the rest of its prompt, or its next token: from kept prefixes, then from later requests."""
-        wanted, chunks = (sum(map(count, (*admitted, request))) for count in (_pages_wanted, _chunks_wanted))
-        if not request.computed:
-            wanted += len(admitted)  # or else it would be started only to be put back
-        while self.free_pages_for(chunks) < wanted:
+        wanted = sum(map(self._wanted, (*admitted, request)))
+        if not request.computed:  # or else it would be started only to be put back
+            wanted += len(admitted) * (self._page_bytes + self._chunk_bytes)
+        while self._store.bytes_in_use + wanted > self._limit:
             if self._prefixes.forget_oldest():
                 continue
             place = everyone.index(request)
@@ -48,16 +50,15 @@ class KvBudget:
             holders[-1].free()
         return True
 
+    def _most(self, length: int) -> int:
+        return self._store.most_bytes(length, self._batch_tokens)
 
-def _pages_wanted(request: Request) -> int:
-    """A page that is partly filled may be shared, and then has to be copied."""
-    whole = 0 if request.sequence is None else request.sequence.length // PAGE
-    return -(-(len(request.tokens) + MAX_DRAFT) // PAGE) - whole
-
-
-def _chunks_wanted(request: Request) -> int:
-    """A token with its draft may copy a shared page and start the next. A prompt may also pass its snapshots."""
-    return 2 if _unread(request) <= 1 else _native.MOST_CHUNKS
+    def _wanted(self, request: Request) -> int:
+        """A page that is partly filled may be shared, and then has to be copied."""
+        whole = 0 if request.sequence is None else request.sequence.length // PAGE
+        pages = -(-(len(request.tokens) + MAX_DRAFT) // PAGE) - whole
+        chunks = _DECODING_CHUNKS if _unread(request) <= 1 else _native.MOST_CHUNKS
+        return min(pages * self._page_bytes + chunks * self._chunk_bytes, self._most(len(request.tokens)))
 
 
 class Pace:

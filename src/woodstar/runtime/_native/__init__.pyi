@@ -128,6 +128,9 @@ class KvStore:
     def chunk_bytes(self) -> int:
         """Of a page of recurrent state."""
 
+    def most_bytes(self, length: int, batch_tokens: int) -> int:
+        """What one sequence takes at most on its way to so many tokens."""
+
     def new_sequence(self) -> Sequence: ...
     def save(self, path: bytes, model: int, sequence: Sequence, tokens: ListOf[int]) -> None:
         """`model` is a checksum of all that the state depends on. It replaces only a saved prompt."""
