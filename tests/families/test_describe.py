@@ -2,19 +2,24 @@
 
 import math
 import os
+import re
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 from tests import tiny_variants
 from tests.tiny_models import FAMILIES, VOCAB_SIZE, tiny_model
+from woodstar import LLM
 from woodstar.convert import open_checkpoint
 from woodstar.errors import WoodstarError
 from woodstar.families import describe, registry
 from woodstar.formats.blocks import BLOCK_TYPES
 from woodstar.formats.checkpoint import Checkpoint, Tensor
 from woodstar.formats.views import from_array
+
+DOCS = (Path(__file__).parents[2] / "docs/models.md").read_text()
 
 
 @pytest.fixture(scope="module")
@@ -185,3 +190,22 @@ def test_a_damaged_header_is_described_or_refused(tmp_path):
                 refused += 1
             os.pwrite(file.fileno(), data[place : place + 1], place)
     assert refused > 250
+
+
+def test_the_docs_list_every_family():
+    for name, family in registry.FAMILIES.items():
+        assert re.search(
+            rf"^\| `{name}`.* \| `{family.architecture}` \| (Random|Published) weights", DOCS, re.MULTILINE
+        )
+
+
+def test_the_docs_example_is_a_family(tmp_path, monkeypatch):
+    exec(re.search(r"```python\n([^`]*EXAMPLE[^`]*)```", DOCS)[1], defined := {})
+    for table in registry.FAMILIES, registry.MODEL_TYPES:
+        monkeypatch.setitem(table, "example", defined["EXAMPLE"])
+    model = tiny_model(num_hidden_layers=1, logit_factor=2)
+    silent = replace(model, weights=model.weights | {"model.layers.0.self_attn.o_proj.weight": np.zeros((96, 96))})
+    expected = LLM(silent.write_folder(tmp_path / "llama")).logits([1, 2, 3])
+    model.config["model_type"] = "example"
+    model.weights["model.layers.0.self_attn.output_norm.weight"] = np.zeros(96, np.float32)
+    assert np.array_equal(LLM(model.write_folder(tmp_path / "example")).logits([1, 2, 3]), 2 * expected)
