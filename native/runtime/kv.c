@@ -268,9 +268,10 @@ bool ws_sequence_rewind(ws_sequence *sequence, int64_t length) {
     return true;
 }
 
+/* A few tokens are not worth one. */
 static bool is_in_snapshot(const ws_sequence *sequence, const group *of, int64_t index) {
     for (const int64_t *at = sequence->snapshots; at < sequence->snapshots + WS_SNAPSHOTS; at++)
-        if (*at > 0 && index >= first_page_seen(of, *at) && index < pages_for(of, *at)) return true;
+        if (*at >= WS_PAGE_POSITIONS && index >= first_page_seen(of, *at) && index < pages_for(of, *at)) return true;
     return false;
 }
 

@@ -95,6 +95,11 @@ def biases_if(config: Fields, key: str, projections: tuple[str, ...]) -> tuple[s
     return projections if config.flag(key) else ()
 
 
+def all_but_every(period: int, layers: int) -> list[bool]:
+    """False for the last layer of each period."""
+    return [(layer + 1) % period != 0 for layer in range(layers)]
+
+
 def sliding_layers(config: Fields, sliding: Callable[[int], bool], *, layer_types: bool = False) -> list[bool]:
     """`sliding` picks the layers that have a window, unless the family reads `layer_types` and the config has it."""
     layers = config.integer("num_hidden_layers", most=MAX_LAYERS)

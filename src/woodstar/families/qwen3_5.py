@@ -6,7 +6,7 @@ import numpy as np
 
 from woodstar.families.blocks import attend, join_heads, keys_and_values, layer_of
 from woodstar.families.builder import Value
-from woodstar.families.family import ATTENTION, Choices, Family, Source, biases_if, read_taps
+from woodstar.families.family import ATTENTION, Choices, Family, Source, all_but_every, biases_if, read_taps
 from woodstar.families.fields import Fields
 from woodstar.families.recurrent import DeltaSizes, gated_delta_net
 from woodstar.families.scope import Scope
@@ -27,10 +27,6 @@ def _mix(layer: Scope, x: Value) -> Value:
     return join_heads(layer, attended * g.apply("sigmoid", gate))
 
 
-def _recurrent(layers: int, interval: int) -> list[bool]:
-    return [(layer + 1) % interval != 0 for layer in range(layers)]
-
-
 def _regrouped(source: Source) -> Tensor:
     """In a folder, neighbouring value heads share a key head. In GGUF, they take the key heads in turn."""
     sizes = DeltaSizes.read(source.config.keys)
@@ -44,7 +40,7 @@ def _regrouped(source: Source) -> Tensor:
 
 def delta_choices(config: Fields, **more_keys: Any) -> Choices:
     layers, interval = config.integer("num_hidden_layers"), config.integer("full_attention_interval", 4)
-    recurrent = _recurrent(layers, interval)
+    recurrent = all_but_every(interval, layers)
     if config.get("layer_types") is not None:
         kinds = config.per_layer("layer_types", layers, ("linear_attention", "full_attention"))
         recurrent = [kind == "linear_attention" for kind in kinds]
@@ -71,7 +67,7 @@ QWEN3_5 = Family(
     qk_norm="head",
     free_keys={"rope.dimension_count"},
     assumed_keys=lambda keys: {
-        _RECURRENT: _recurrent(keys.integer("block_count"), keys.integer("full_attention_interval", 4))
+        _RECURRENT: all_but_every(keys.integer("full_attention_interval", 4), keys.integer("block_count"))
     },
     other_types=("qwen3_5_text",),
     defaults={

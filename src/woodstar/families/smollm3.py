@@ -2,19 +2,15 @@
 
 from dataclasses import replace
 
-from woodstar.families.family import Choices, window_keys
+from woodstar.families.family import Choices, all_but_every, window_keys
 from woodstar.families.fields import Fields
 from woodstar.families.llama import LLAMA
-
-
-def _rotated(layers: int, interval: int) -> list[bool]:
-    return [(layer + 1) % interval != 0 for layer in range(layers)]
 
 
 def _choices(config: Fields) -> Choices:
     layers = config.integer("num_hidden_layers")
     if config.get("no_rope_layers") is None:
-        rotated = _rotated(layers, config.integer("no_rope_layer_interval", 4))
+        rotated = all_but_every(config.integer("no_rope_layer_interval", 4), layers)
     else:  # despite its name, it has 1 for a layer with RoPE
         rotated = config.per_layer("no_rope_layers", layers, (False, True), allow_more=True)
     windows = window_keys(
@@ -27,7 +23,7 @@ SMOLLM3 = replace(
     LLAMA,
     name="smollm3",
     architecture="smollm3",
-    assumed_keys=lambda keys: {"attention.rope_pattern": _rotated(keys.integer("block_count"), 4)},
+    assumed_keys=lambda keys: {"attention.rope_pattern": all_but_every(4, keys.integer("block_count"))},
     defaults={
         **LLAMA.defaults,
         "vocab_size": 128256,
