@@ -11,9 +11,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 import woodstar
 from tests.bundle.forging import forged, sections_of, with_older_plan
 from tests.bundle.make_fixtures import FIXTURES, language_model, ranking_model
+from tests.families.marks import every_family
 from tests.llm.helpers import random_ids
 from tests.ranking.onnx_text import reference
-from tests.tiny_models import FAMILIES, K_SIZES, tiny_model
+from tests.tiny_models import K_SIZES, tiny_model
 from woodstar import LLM, Program, Vocab, WoodstarError
 from woodstar.formats.bundle import VERSION
 from woodstar.llm.inspection import inspect_model
@@ -23,7 +24,7 @@ HELLO = [{"role": "user", "content": "Hello"}]
 REQUEST = {"ids": np.array([[0, 39, 7], [2, 2, 5]])}
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@every_family("qwen3_5")
 def test_a_bundle_stands_alone_and_compiles_again_to_the_same_bytes(tmp_path, family):
     folder = tiny_model(family).write_folder(tmp_path / "model")
     (folder / "generation_config.json").write_text('{"do_sample": true, "temperature": 3, "eos_token_id": [7, 258]}')

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from tests.compiler.graphs import Model, random_graph
+from tests.families.marks import every_family
 from tests.tiny_models import FAMILIES, tiny_model
 from woodstar.compiler import PASS_NAMES
 from woodstar.compiler.frontends.llm import import_llm
@@ -71,7 +72,7 @@ def test_random_graphs(seed):
     check(model.build, model.checkpoint, seed, 1e-4)
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@every_family("gpt_oss", "deepseek_v3", "qwen3_5_moe")
 def test_families(family, tmp_path):
     checkpoint = open_checkpoint(tiny_model(family).write_gguf(tmp_path / "model.gguf"), "auto")
     check(describe(checkpoint).build, checkpoint, FAMILIES.index(family), 1e-4)

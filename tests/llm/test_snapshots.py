@@ -19,7 +19,7 @@ ASK = {"max_tokens": 70, "seed": 1, **ENDLESS}
 SYSTEM = random_ids(200)
 
 
-@pytest.fixture(scope="module", params=["qwen3_5_moe", "lfm2", "gemma4"])
+@pytest.fixture(scope="module", params=["qwen3_5_moe", pytest.param("lfm2", marks=pytest.mark.slow), "gemma4"])
 def model(request, tmp_path_factory):
     return tiny_model(request.param).write_folder(tmp_path_factory.mktemp(request.param))
 

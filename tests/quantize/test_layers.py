@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from tests.tiny_models import FAMILIES, tiny_model
+from tests.families.marks import every_family
+from tests.tiny_models import tiny_model
 from woodstar import LLM
 from woodstar.convert import open_checkpoint
 from woodstar.convert.recipes import is_matrix, layer_of
@@ -11,7 +12,7 @@ from woodstar.quantize.layers import LayeredModel
 CHUNKS = np.random.default_rng(0).integers(0, 256, (2, 24), np.int32)
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@every_family("gemma4", "deepseek_v3", "lfm2")
 def test_layer_by_layer_gives_the_engines_logits_and_sees_every_matrix(tmp_path, family):
     folder = tiny_model(family).write_folder(tmp_path)
     model = LayeredModel(open_checkpoint(folder, "original"))

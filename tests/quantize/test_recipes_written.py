@@ -9,8 +9,9 @@ import numpy as np
 import pytest
 
 from tests.convert.contents import contents
+from tests.families.marks import every_family
 from tests.quantize.files import read_back, types_in
-from tests.tiny_models import FAMILIES, K_SIZES, tiny_model
+from tests.tiny_models import K_SIZES, tiny_model
 from woodstar import LLM
 from woodstar.convert import open_checkpoint
 from woodstar.formats.gguf import read_gguf
@@ -21,7 +22,7 @@ from woodstar.llm.defaults import read_defaults
 IDS = list(range(60, 90))
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@every_family("gemma4")
 def test_a_folder_becomes_a_file_with_the_same_answers(woodstar, tmp_path, family):
     folder, out = tiny_model(family).write_folder(tmp_path / "folder"), tmp_path / "out.gguf"
     assert woodstar("quantize", folder, "-o", out, "--quant", "f32").status == 0

@@ -81,6 +81,8 @@ MEANINGS = {
     Opcode.ERF: lambda x, _: np.vectorize(math.erf)(x),
     Opcode.COS: lambda x, _: np.cos(x),
     Opcode.SIN: lambda x, _: np.sin(x),
+    Opcode.EXP: lambda x, _: np.exp(x),
+    Opcode.LOG1P: lambda x, _: np.log1p(x),
 }
 
 
@@ -88,6 +90,7 @@ MEANINGS = {
 def test_each_opcode_over_a_wide_range(runner, opcode):
     x, y = normal(7, 300) * np.float32([[1e-3], [1], [3], [10], [30], [60], [100]]), normal(7, 300, seed=1)
     x[0, 0] = y[0, 1] = np.nan
+    x = {Opcode.EXP: x.clip(-80, 80), Opcode.LOG1P: np.abs(x)}.get(opcode, x)
     found = runner.call("map", [MapProgram([(opcode, 0, 1)]), x, y], [x.shape])
     assert_close(found, MEANINGS[opcode](x.astype(float), y.astype(float)), 1e-30)
 
