@@ -7,6 +7,7 @@
 
 enum { MOST_TEXT_BYTES = 1 << 28, MOST_BYTES_PER_TOKEN = 64, LONGEST_DATE = 64 };
 enum { ADDS_START = 1, TAKES_SYSTEM = 2, TRIMS_SYSTEM = 4 /* then the user's and the assistant's */ };
+enum { TRIMS_FIRST = 32, KEEPS_GAP = 64, TRIMS_AFTER_THOUGHT = 128 };
 /* What stands between two messages, or before the first, or after the last. */
 enum {
     BEFORE_SYSTEM,
@@ -107,16 +108,22 @@ static size_t space_at(ws_string_view text, bool at_end) {
 
 static void skip(ws_string_view *text, size_t bytes) { text->data += bytes, text->size -= bytes; }
 
+static void trim(ws_string_view *text) {
+    for (size_t size; (size = space_at(*text, false));) skip(text, size);
+    for (size_t size; (size = space_at(*text, true));) text->size -= size;
+}
+
 static ws_string_view content_of(const chat_format *format, const ws_message *message) {
     ws_string_view text = {message->size ? message->text : "", message->size}, closer = format->texts[THOUGHT_END];
+    const bool trims = format->flags & (uint64_t)TRIMS_SYSTEM << message->speaker;
+    if (trims && format->flags & TRIMS_FIRST) trim(&text);
     for (size_t end = text.size; message->speaker == WS_ASSISTANT && closer.size && end >= closer.size; end--) {
         if (memcmp(text.data + end - closer.size, closer.data, closer.size)) continue;
-        for (skip(&text, end); text.size && *text.data == '\n';) skip(&text, 1);
+        for (skip(&text, end); !(format->flags & KEEPS_GAP) && text.size && *text.data == '\n';) skip(&text, 1);
+        if (format->flags & TRIMS_AFTER_THOUGHT) trim(&text);
         break;
     }
-    if (!(format->flags & (uint64_t)TRIMS_SYSTEM << message->speaker)) return text;
-    for (size_t size; (size = space_at(text, false));) skip(&text, size);
-    for (size_t size; (size = space_at(text, true));) text.size -= size;
+    if (trims && !(format->flags & TRIMS_FIRST)) trim(&text);
     return text;
 }
 

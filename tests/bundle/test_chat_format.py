@@ -41,6 +41,9 @@ MINICPM5_FORM = """{{- bos_token }}
 TEMPLATES = {
     "chatml": CHAT_TEMPLATE,
     "minicpm5": MINICPM5_FORM,
+    "trimmed before thoughts go": MINICPM5_FORM.replace("message.content", "message.content | trim"),
+    "thoughts go alone": MINICPM5_FORM.replace(".lstrip('\\n')", ""),
+    "trimmed where thoughts go": MINICPM5_FORM.replace(".lstrip('\\n')", " | trim"),
     "dated and trimmed": (
         "{{ bos_token }}50% on {{ strftime_now('%d %b %Y, %%') }}{% for m in messages %}"
         "[{{ m.role }}]{{ m.content if m.role == 'system' else m.content | trim }}<|im_end|>{% endfor %}>"

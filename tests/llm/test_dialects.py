@@ -10,6 +10,7 @@ from tests.llm.scripted import TOOLS, WEATHER, Script, write_model
 from tests.llm.test_tools import ASK, LIMA, NO_THINKING, OSLO, summary, tools
 from woodstar import LLM, WoodstarError
 from woodstar.bundle.chat_format import reduce_template
+from woodstar.llm.chat import ChatTemplate
 from woodstar.llm.results import join_pieces
 
 # Those of DeepSeek, Kimi and FunctionGemma stay plain text, so that both kinds of marker are tested.
@@ -308,3 +309,12 @@ def test_harmony_is_shown_every_call_and_every_instruction(speaker):
 def test_enable_thinking_reaches_a_template_that_calls_it_thinking(answer):
     done = answer("deepseek", "Hm</think>Dry", chat_template_kwargs={"enable_thinking": True})
     assert (done.reasoning, done.text) == ("Hm", "Dry")
+
+
+def test_a_thought_that_the_template_takes_out_leaves_no_trace(speaker):
+    llm = speaker("gemma4")[0]
+    source = "{% set m = messages[0].content %}{{ (m.split('<|channel>')[0] + m.split('<channel|>')[-1]) | trim }}"
+    template = ChatTemplate(llm._manifest.template | {"templates": {"default": source}}, llm.vocab, "tiny")
+    assert template.render([{"role": "assistant", "content": "<|channel>Hm<channel|>\n Dry"}]) == "Dry"
+    ids = template.encode([{"role": "assistant", "content": "<|channel>Hm<channel|><|end|>"}])
+    assert llm.vocab.decode(ids, skip_special=True) == "<|end|>"

@@ -6,7 +6,7 @@ templates are known to look for.
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import product
 from typing import Any
 
@@ -30,6 +30,9 @@ _JOINTS = (
 _DATE_FIELDS = "aAbBdHIjmMpSyY%"
 _MARK, _PERCENT = "\ue000", "\ue001"  # private characters: for a message, and for a date's percent sign
 
+# What follows a thought loses the newlines at its start, or nothing, or the spaces at both its ends.
+_GAPS: tuple[Callable[[str], str], ...] = (lambda text: text.lstrip("\n"), str.__str__, str.strip)
+
 Turns = Sequence[tuple[str, str]]
 Render = Callable[[Turns], str]
 
@@ -40,18 +43,22 @@ class NoChat(Exception):
 
 @dataclass(frozen=True)
 class _Format:
-    """An assistant's message loses all up to its last `thought_end`, if there is one."""
+    """An assistant's message loses all up to its last `thought_end`, if there is one, and then a `gap`."""
 
     joints: Mapping[tuple[str, str], str]
     trimmed: frozenset[str] = frozenset()
     thought_end: str = ""
+    gap: int = 0  # in _GAPS
+    trims_first: bool = False  # before the thought goes, and not after
 
     def render(self, turns: Turns) -> str:
         text, previous = "", _START
         for role, content in turns:
+            trims = role in self.trimmed
+            content = content.strip() if trims and self.trims_first else content
             if role == "assistant" and self.thought_end and self.thought_end in content:
-                content = content.rpartition(self.thought_end)[2].lstrip("\n")
-            text += self.joints[previous, role] + (content.strip() if role in self.trimmed else content)
+                content = _GAPS[self.gap](content.rpartition(self.thought_end)[2])
+            text += self.joints[previous, role] + (content.strip() if trims and not self.trims_first else content)
             previous = role
         return text + self.joints[previous, _END]
 
@@ -77,6 +84,7 @@ def reduce_template(record: Mapping[str, Any], vocab: Vocab, name: str) -> bytes
         else:
             if found:
                 flags = [record["add_start"], bool(opening), *(role in found.trimmed for role in ROLES)]
+                flags += [found.trims_first, found.gap == 1, found.gap == 2]
                 joints = (found.joints.get(pair, "").replace("%", "%%").replace(_PERCENT, "%") for pair in _JOINTS)
                 texts = b"".join(counted(text.encode()) for text in (*joints, found.thought_end))
                 return words([sum(bool(flag) << bit for bit, flag in enumerate(flags))]) + texts
@@ -98,9 +106,10 @@ def _fit(render: Render, opening: list[str], tags: tuple[str, str]) -> _Format |
             return None
         joints |= zip(zip([_START, *roles], [*roles, _END], strict=True), texts, strict=True)
     trials = [(turns, render(turns)) for turns in _trials(opening, *tags)]
-    for *trims, thought_end in product([False, True], [False, True], [False, True], ["", tags[1]]):
+    ways = product([False, True], range(len(_GAPS)), product([False, True], repeat=len(ROLES)), ["", tags[1]])
+    for trims_first, gap, trims, thought_end in ways:
         trimmed = frozenset(role for role, trim in zip(ROLES, trims, strict=True) if trim)
-        candidate = replace(_Format(joints), trimmed=trimmed, thought_end=thought_end)
+        candidate = _Format(joints, trimmed, thought_end, gap, trims_first)
         if all(candidate.render(turns) == text for turns, text in trials):
             return candidate
     return None
@@ -111,7 +120,7 @@ def _trials(opening: list[str], opener: str, closer: str) -> Iterator[Turns]:
         "Plain words {}.",
         " \n\u3000Spaces around {}\t\n",
         'Lines\r\nand\n\nmore {}: "quoted", <b>&amp;</b>, \\ 100% Größe 猫',
-        f"{opener}\nA thought {{}}.\n{closer}\n\n An answer.",
+        f"{opener}\nA thought {{}}.\n{closer}\n\n An answer.\n",
         "",
     )
     for content, system, turns in product(contents, {(), tuple(opening)}, range(4)):

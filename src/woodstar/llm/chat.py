@@ -127,17 +127,27 @@ class ChatTemplate:
         mark = next((mark for mark in _MARKS if mark not in used), None)
         if mark is None:
             raise WoodstarError("The messages hold every cuneiform sign, and Woodstar needs one for its own use.")
-        marked = map_strings(inputs, lambda text: self._control_starts.sub(mark, text))
-        start = _take_start(marked["messages"]) if continues else ""
-        if tools or is_harmony(source) or any("tool_calls" in message for message in marked["messages"]):
-            from woodstar.llm.tool_history import fit_history
 
-            fit_history(marked["messages"], marked["tools"], source)
-        context = self._tokens | self._defaults | marked | {"add_generation_prompt": bool(add_generation_prompt)}
-        text = render(source, _with_own_switches(context, source), mark, self._name)
-        if add_generation_prompt:
-            text += _rest_of_prompt(text, source, continues=continues, thinks=context.get("enable_thinking"))
-        return (text + start).split(mark)
+        def rendered(change: Callable[[str], str]) -> str:
+            given = map_strings(inputs, change)
+            start = _take_start(given["messages"]) if continues else ""
+            if tools or is_harmony(source) or any("tool_calls" in message for message in given["messages"]):
+                from woodstar.llm.tool_history import fit_history
+
+                fit_history(given["messages"], given["tools"], source)
+            context = self._tokens | self._defaults | given | {"add_generation_prompt": bool(add_generation_prompt)}
+            text = render(source, _with_own_switches(context, source), mark, self._name)
+            if add_generation_prompt:
+                text += _rest_of_prompt(text, source, continues=continues, thinks=context.get("enable_thinking"))
+            return text + start
+
+        parts = rendered(lambda text: self._control_starts.sub(mark, text)).split(mark)
+        if len(parts) > 1 and not any(map(self._control_starts.match, parts[1:])):
+            # The template took out all those tokens, and the marks that it left have kept it from trimming spaces.
+            plain = rendered(str.__str__)
+            if "".join(plain.split()) == "".join("".join(parts).split()):
+                return [plain]
+        return parts
 
     @cached_property
     def _control_starts(self) -> re.Pattern[str]:
