@@ -4,6 +4,7 @@
  * The input's rows are normed and quantized once. They are then cut into batches that use one expert and fit the
  * second-level cache. A chunk of work is one batch times one panel of one output. With few rows it has several panels,
  * far apart, so that from chunk to chunk a thread reads that many streams. */
+#include "kernels/levels.h"
 #include "kernels/map.h"
 #include "kernels/products.h"
 #include "runtime/pager.h"
@@ -195,6 +196,17 @@ static int64_t list_needed(const dot_job *job, const map_program *after, const b
     return count;
 }
 
+static void multiply_codes(const quantized_product *product) {
+#if defined(__x86_64__) && LANES == 8
+    void ws_multiply_quantized_wide(const quantized_product *);
+    if (product->type == WS_Q8_0 && product->row_count > 2 * ONE_PASS_ROWS && ws_may_widen()) {
+        ws_multiply_quantized_wide(product);
+        return;
+    }
+#endif
+    multiply_quantized(product);
+}
+
 static void run_chunk(void *argument, int64_t chunk, int thread) {
     const dot_job *job = argument;
     const batch *rows = &job->batches[chunk / job->chunks];
@@ -218,7 +230,7 @@ static void run_chunk(void *argument, int64_t chunk, int thread) {
             for (; done < listed; done++)
                 multiply_float_panel(job, matrix->type, panels[done], rows, sums + done * panel_sums);
         } else if (m + 1 == matrices || matrix[1].type != matrix->type) {
-            multiply_quantized(
+            multiply_codes(
                 &(quantized_product){matrix->type, panels + done, listed - done, job->width,
                                      job->quantized_rows + rows->first, rows->count, sums + done * panel_sums, needed,
                                      list_needed(job, &output->after, rows, first_panel, needed), job->lookahead});

@@ -8,6 +8,10 @@
 
 extern const ws_level ws_level_portable, ws_level_avx2, ws_level_avx512, ws_level_neon, ws_level_dotprod;
 
+static _Atomic bool lacks_only_vnni, is_wide_allowed, may_widen;
+
+bool ws_may_widen(void) { return may_widen; }
+
 #if defined(__x86_64__)
 #include <cpuid.h>
 
@@ -22,9 +26,10 @@ static int count_present(void) {
 #ifdef WS_AVX512_OVER_SIMDE
     return 3;
 #endif
-    bool has_avx512 = __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
-                      __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512vnni");
-    return has_avx512 ? 3 : 2;
+    bool has_avx512 =
+        __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
+    lacks_only_vnni = has_avx512 && !__builtin_cpu_supports("avx512vnni");
+    return has_avx512 && !lacks_only_vnni ? 3 : 2;
 }
 #elif defined(__aarch64__)
 #define LEVEL_NAMES "portable, neon or dotprod"
@@ -48,6 +53,7 @@ ws_status ws_usable_levels(const ws_level *levels[WS_MAX_LEVELS], int *count) {
         while (allowed && strcmp(built[allowed - 1]->name, cap)) allowed--;
         if (!allowed) return ws_fail(WS_INVALID, "WOODSTAR_ISA is '%s', but must be " LEVEL_NAMES " here.", cap);
     }
+    is_wide_allowed = lacks_only_vnni && allowed > present;
     for (*count = 0; *count < allowed && *count < present; ++*count) levels[*count] = built[*count];
     return WS_OK;
 }
@@ -56,6 +62,7 @@ ws_status ws_level_named(const char *name, const ws_level **level) {
     const ws_level *levels[WS_MAX_LEVELS];
     int count = 0;
     WS_TRY(ws_usable_levels(levels, &count));
+    may_widen = is_wide_allowed && !name; /* so that tests, which name a level, get that level's own code */
     while (count--)
         if (!name || !strcmp(levels[count]->name, name)) return *level = levels[count], WS_OK;
     return ws_fail(WS_INVALID, "The kernel level %s is not usable here.", name);

@@ -1,4 +1,4 @@
-/* AVX-512 F, BW, DQ and VL, with VNNI. */
+/* AVX-512 F, BW, DQ and VL, with VNNI; or WITHOUT_VNNI, with the integer product of avx2.h. */
 #pragma once
 
 #ifndef SIMDE_ENABLE_NATIVE_ALIASES
@@ -8,9 +8,15 @@
 #define LANES 16
 #include "kernels/simd/lanes.h"
 
+#ifdef WITHOUT_VNNI
+enum { DOT_CODE_BITS = 6, DOT_SIGNED = 0, DOT_SUMS = 16, DOT_TOKENS = 4, FLOAT_SUMS = 16, FLOAT_TOKENS = 8 };
+enum { REGISTERS = 32, DOT_SWAPS = 0, SHUFFLES_BYTES = 1 };
+#define DOT_IN_HALVES 1
+#else
 enum { DOT_CODE_BITS = 8, DOT_SIGNED = 0, DOT_SUMS = 12, DOT_TOKENS = 6, FLOAT_SUMS = 16, FLOAT_TOKENS = 8 };
 enum { REGISTERS = 32, DOT_SWAPS = 0, SHUFFLES_BYTES = 1 };
 #define DOT_IN_HALVES 0
+#endif
 
 INLINE vf vf_fma(vf a, vf b, vf c) { return _mm512_fmadd_ps(a, b, c); }
 INLINE vf vf_max(vf a, vf b) { return _mm512_max_ps(a, b); }
@@ -37,6 +43,24 @@ INLINE void store_codes(int8_t *to, const vi *v) {
     _mm_storeu_si128((void *)(to + 16), _mm512_cvtepi32_epi8((__m512i)v[1]));
 }
 
+#ifdef WITHOUT_VNNI
+typedef vhalves vdot;
+
+INLINE vdot dot_start(vhalves offset) { return offset; }
+
+INLINE vdot in_order(vdot sum) {
+    __asm__("" : "+v"(sum));
+    return sum;
+}
+
+INLINE vdot dot_step(vdot sum, vu codes, vi activations) {
+    return in_order(sum + (vhalves)_mm512_maddubs_epi16((__m512i)codes, (__m512i)activations));
+}
+
+INLINE vi dot_finish(vdot sum, int factor) {
+    return (vi)_mm512_madd_epi16((__m512i)sum, _mm512_set1_epi16((short)factor));
+}
+#else
 typedef vi vdot;
 
 INLINE vdot dot_start(vu offset) { return (vi)offset; }
@@ -52,3 +76,4 @@ INLINE vdot dot_step(vdot sum, vu codes, vi activations) {
 }
 
 INLINE vi dot_finish(vdot sum, int factor) { return sum * factor; }
+#endif
