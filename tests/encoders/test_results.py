@@ -1,6 +1,8 @@
 """Against sentence-transformers, whose results make_golden.py saved."""
 
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
 
 import gguf
 import numpy as np
@@ -69,3 +71,16 @@ def test_published_models(name, golden):
     np.testing.assert_allclose(original, expected, rtol=0, atol=1e-4)
     assert cosines(default, original).min() > 0.999
     assert not queries or default.argmax() == expected.argmax()
+
+
+def test_wider_vectors_change_no_bit(folder_of):
+    if _native.kernel_levels()[-1] != "avx2" or "avx512bw" not in Path("/proc/cpuinfo").read_text():
+        pytest.skip("this needs AVX-512 without VNNI")
+    found = results(LLM(folder_of("mpnet")), CASES["mpnet"])
+    np.testing.assert_array_equal(results(internals.load(folder_of("mpnet"), level="avx2"), CASES["mpnet"]), found)
+
+
+def test_the_tokenizers_config_wins_over_its_file(golden, tmp_path):
+    case = replace(CASES["bert"], lowercase=False)
+    case.files = case.files | {"tokenizer_config.json": {"do_lower_case": True}}
+    np.testing.assert_allclose(results(LLM(case.write(tmp_path), quant="original"), case), golden["bert"], atol=2e-5)

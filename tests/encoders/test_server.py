@@ -74,7 +74,7 @@ def test_forms_of_input_and_fewer_dimensions(server):
     ids = server.send("/tokenize", {"model": "words", "content": "the owl", "add_special": True}).json["tokens"]
     (whole,) = server.words.llm.embed(["the owl"])
     for given in "the owl", ["the owl"], ids, [ids]:
-        assert server.send(EMBED, {"input": given}).json["data"][0]["embedding"] == whole.tolist()
+        assert server.send(EMBED, {"input": given, "normalize": True}).json["data"][0]["embedding"] == whole.tolist()
     (item,) = server.send(EMBED, {"input": "the owl", "dimensions": 8, "encoding_format": "base64"}).json["data"]
     cut = np.frombuffer(base64.b64decode(item["embedding"]), "<f4")
     np.testing.assert_allclose(cut, whole[:8] / np.linalg.norm(whole[:8]), rtol=1e-6)
@@ -104,6 +104,9 @@ def test_rerank(server, golden):
         (EMBED, {"input": "a", "dimensions": WIDTH + 1}, f"has {WIDTH}"),
         (EMBED, {"input": "a", "encoding_format": "int8"}, "encoding_format"),
         (EMBED, {"input": "a", "truncate_prompt_tokens": 5}, "unsupported_parameter"),
+        (EMBED, {"input": "a", "normalize": False}, "normalize can only be true"),
+        (EMBED, {"input": "a", "embd_normalize": 0}, "embd_normalize can only be 2"),
+        (EMBED, {"input": "a", "add_special_tokens": False}, "add_special_tokens can only be true"),
         (EMBED, {"input": "a", "model": "talker"}, "talker is no embedding model, which this route takes. Use words"),
         (EMBED, {"input": "a", "model": "judge"}, "judge is no embedding model"),
         (RERANK, {"query": "a", "documents": ["b"], "model": "words"}, "words is no reranking model"),

@@ -10,7 +10,6 @@ from tests.llm.scripted import TOOLS, WEATHER, Script, write_model
 from tests.llm.test_tools import ASK, LIMA, NO_THINKING, OSLO, summary, tools
 from woodstar import LLM, WoodstarError
 from woodstar.bundle.chat_format import reduce_template
-from woodstar.llm.chat import ChatTemplate
 from woodstar.llm.results import join_pieces
 
 # Those of DeepSeek, Kimi and FunctionGemma stay plain text, so that both kinds of marker are tested.
@@ -33,8 +32,7 @@ TEMPLATES = {
     "gemma4": _template(
         "<|tool_call>call:{{ f.name }}{{ '<|\"|>' }}<tool_call|>",
         _SHOWN,
-        "{{ '<turn|>\\n' if messages[-1].role == 'tool' else '<|turn>model\\n' }}"
-        "{{ '<|channel>thought\\n<channel|>' if enable_thinking is false }}",
+        "<|turn>model\n{{ '<|channel>thought\\n<channel|>' if enable_thinking is false }}",
     ),
     "functiongemma": _template("<start_function_call>call:{{ f.name }}", _SHOWN),
     "lfm2": _template("", "<|im_start|>List of tools: " + _SHOWN),
@@ -187,6 +185,8 @@ def test_gemmas_grammar_follows_a_schema_that_refers_to_itself(answer):
         ("lfm2", "[get-it(x=print(1))]", None),
         ("lfm2", "[get-it(x=" + "[" * 70 + "]" * 70 + ")]", None),
         ("lfm2", "[]", None),
+        ("lfm2", "[get-it(code='y = [f('a')]; z = 1')]", None),
+        ("kimi", _KIMI_CALL.format("1 ", "{}").replace("weather", "get-it"), {}),
         ("gemma4", 'call:get-it{ <|"|>a:b<|"|> : None, c d:<|"|>\\n}<|"|> }', {"a:b": None, "c d": "\\n}"}),
         ("gemma4", "call:get-it{x:1e999}", None),
         ("gemma4", "call:get-it{x}", None),
@@ -196,7 +196,7 @@ def test_gemmas_grammar_follows_a_schema_that_refers_to_itself(answer):
     ],
 )
 def test_untidy_calls_are_read_and_broken_ones_stay_text(answer, name, says, arguments):
-    says = TWO_CALLS[name][: TWO_CALLS[name].index(">") + 1] + says
+    says = TWO_CALLS[name][: TWO_CALLS[name].index(">") + 1] + says + "<|tool_call_end|>" * (name == "lfm2")
     expected = (says, []) if arguments is None else ("", [("get-it", arguments)])
     assert summary(answer(name, says, tools=TOOLS))[1:3] == expected
 
@@ -282,7 +282,6 @@ def history(content=None):
         ("kimi", "functions.weather:1[user]Rain?[assistant]functions.weather:0<|tool_call_argument_begin|>"),
         ("phi", f"<|tool|>{json.dumps([WEATHER])}<|/tool|>[system][user]"),
         ("phi", '"hot": true}}]<|/tool_call|>[tool]A'),
-        ("gemma4", "[tool]B<turn|>\n<|turn>model\n"),
     ],
 )
 def test_tools_and_earlier_calls_reach_the_prompt(speaker, name, shown):
@@ -311,10 +310,14 @@ def test_enable_thinking_reaches_a_template_that_calls_it_thinking(answer):
     assert (done.reasoning, done.text) == ("Hm", "Dry")
 
 
-def test_a_thought_that_the_template_takes_out_leaves_no_trace(speaker):
-    llm = speaker("gemma4")[0]
-    source = "{% set m = messages[0].content %}{{ (m.split('<|channel>')[0] + m.split('<channel|>')[-1]) | trim }}"
-    template = ChatTemplate(llm._manifest.template | {"templates": {"default": source}}, llm.vocab, "tiny")
-    assert template.render([{"role": "assistant", "content": "<|channel>Hm<channel|>\n Dry"}]) == "Dry"
-    ids = template.encode([{"role": "assistant", "content": "<|channel>Hm<channel|><|end|>"}])
-    assert llm.vocab.decode(ids, skip_special=True) == "<|end|>"
+def test_gemmas_earlier_thoughts_go_and_spoil_no_token(speaker):
+    template, vocab = speaker("gemma4")[0]._prompts.template, speaker("gemma4")[0].vocab
+
+    def said(content):
+        return [{"role": "assistant", "content": content}]
+
+    assert template.render(said("A<|channel>thought\nHm<channel|>B")) == template.render(said("AB"))
+    assert vocab.token_to_id("<|end|>") not in template.encode(said("<|en<|channel>x<channel|>d|>"))
+    with pytest.raises(WoodstarError, match="within one another"):
+        template.render(said("<chan<channel|>nel|>"))
+    assert "Looking." not in template.render(history("Looking."))  # it is reasoning now, which this template omits

@@ -12,7 +12,15 @@ from numpy.typing import NDArray
 
 from woodstar.errors import WoodstarError
 from woodstar.llm.chat_messages import map_strings, plain_messages
-from woodstar.llm.dialect import HARMONY, HARMONY_FINAL, Thought, find_thought, find_tool_format, is_harmony
+from woodstar.llm.dialect import (
+    GEMMA_THOUGHT,
+    HARMONY,
+    HARMONY_FINAL,
+    Thought,
+    find_thought,
+    find_tool_format,
+    is_harmony,
+)
 from woodstar.vocab import Vocab, control_tokens, encode_prompt
 
 if TYPE_CHECKING:
@@ -22,7 +30,6 @@ Messages = Sequence[Mapping[str, Any]]
 
 # Cuneiform signs: they have no case, are no spaces, and `repr` leaves them as they are.
 _MARKS = [chr(point) for point in range(0x12000, 0x12300)]
-_GEMMA_TURN_END, _GEMMA_ANSWER = "<turn|>\n", "<|turn>model\n"
 
 
 def read_template(path: Path) -> dict[str, Any]:
@@ -127,27 +134,19 @@ class ChatTemplate:
         mark = next((mark for mark in _MARKS if mark not in used), None)
         if mark is None:
             raise WoodstarError("The messages hold every cuneiform sign, and Woodstar needs one for its own use.")
+        if GEMMA_THOUGHT[0] in source:
+            _drop_gemmas_thoughts(inputs["messages"])
+        marked = map_strings(inputs, lambda text: self._control_starts.sub(mark, text))
+        start = _take_start(marked["messages"]) if continues else ""
+        if tools or is_harmony(source) or any("tool_calls" in message for message in marked["messages"]):
+            from woodstar.llm.tool_history import fit_history
 
-        def rendered(change: Callable[[str], str]) -> str:
-            given = map_strings(inputs, change)
-            start = _take_start(given["messages"]) if continues else ""
-            if tools or is_harmony(source) or any("tool_calls" in message for message in given["messages"]):
-                from woodstar.llm.tool_history import fit_history
-
-                fit_history(given["messages"], given["tools"], source)
-            context = self._tokens | self._defaults | given | {"add_generation_prompt": bool(add_generation_prompt)}
-            text = render(source, _with_own_switches(context, source), mark, self._name)
-            if add_generation_prompt:
-                text += _rest_of_prompt(text, source, continues=continues, thinks=context.get("enable_thinking"))
-            return text + start
-
-        parts = rendered(lambda text: self._control_starts.sub(mark, text)).split(mark)
-        if len(parts) > 1 and not any(map(self._control_starts.match, parts[1:])):
-            # The template took out all those tokens, and the marks that it left have kept it from trimming spaces.
-            plain = rendered(str.__str__)
-            if "".join(plain.split()) == "".join("".join(parts).split()):
-                return [plain]
-        return parts
+            fit_history(marked["messages"], marked["tools"], source)
+        context = self._tokens | self._defaults | marked | {"add_generation_prompt": bool(add_generation_prompt)}
+        text = render(source, _with_own_switches(context, source), mark, self._name)
+        if add_generation_prompt:
+            text += _rest_of_prompt(text, source, continues=continues, thinks=context.get("enable_thinking"))
+        return (text + start).split(mark)
 
     @cached_property
     def _control_starts(self) -> re.Pattern[str]:
@@ -166,6 +165,16 @@ class ChatTemplate:
         return source
 
 
+def _drop_gemmas_thoughts(messages: list[dict[str, Any]]) -> None:
+    """Its template would, but would leave behind the marks of those tokens, to spoil the next token of its own."""
+    opener, closer = GEMMA_THOUGHT[0].removesuffix("thought"), GEMMA_THOUGHT[1]
+    for message in messages:
+        if message["role"] == "assistant":
+            text = message["content"] = "".join(part.partition(opener)[0] for part in message["content"].split(closer))
+            if opener in text or closer in text:
+                raise WoodstarError(f"An assistant's message has {opener} or {closer} within one another.")
+
+
 def _with_own_switches(context: dict[str, Any], source: str) -> dict[str, Any]:
     """enable_thinking works for the templates that have another name for it."""
     thinks = context.get("enable_thinking")
@@ -180,9 +189,6 @@ def _rest_of_prompt(text: str, source: str, *, continues: bool, thinks: object) 
     """What must follow the template's own text for the answer to start in the right place."""
     if is_harmony(source):
         return HARMONY_FINAL if continues else HARMONY.opener + HARMONY.closer if thinks is False else ""
-    # Gemma 4's template ends the model's turn after a call that came with text, and then opens none.
-    if text.endswith(_GEMMA_TURN_END):
-        return _GEMMA_ANSWER
     thought = find_thought(source, text) if continues else None
     return f"\n{thought.closer}\n\n" if thought and thought.open else ""
 

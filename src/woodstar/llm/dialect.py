@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, NamedTuple
 if TYPE_CHECKING:
     from woodstar.llm.tool_formats import ToolFormat
 
-_THOUGHT_TAGS = (("<think>", "</think>"), ("[THINK]", "[/THINK]"), ("<|channel>thought", "<channel|>"))
+GEMMA_THOUGHT = "<|channel>thought", "<channel|>"
+_THOUGHT_TAGS = (("<think>", "</think>"), ("[THINK]", "[/THINK]"), GEMMA_THOUGHT)
 _LOOKALIKES = ("<arg_key>", "<seed:tool_call>", "<tool_calls>")  # of formats that share markers with those below
 
 

@@ -12,7 +12,7 @@ from woodstar.errors import WoodstarError
 from woodstar.llm.dialect import find_tool_format
 from woodstar.llm.harmony import Harmony
 from woodstar.llm.tool_formats import Llama, MistralList, MistralNamed, Phi
-from woodstar.llm.tool_literals import Pythonic
+from woodstar.llm.tool_literals import Gemma, Pythonic
 from woodstar.llm.tool_sections import DeepSeek, Kimi, Sections
 
 _MISTRAL_ID_LENGTH = 9
@@ -28,6 +28,8 @@ def fit_history(messages: list[Message], tools: list[Message] | None, source: st
         messages[:] = _one_call_a_turn(messages)
     if isinstance(format, Harmony):
         messages[:] = _for_harmony(messages)
+    if type(format) in (Harmony, Gemma):
+        _move_text_into_reasoning(messages)
     if isinstance(format, Kimi):
         _number_calls(messages)
     if tools and isinstance(format, Sections | Phi) and not _READS_TOOLS.search(source):
@@ -87,13 +89,18 @@ def _for_deepseek(message: Message, source: str) -> None:
 
 
 def _for_harmony(messages: list[Message]) -> list[Message]:
-    """Its template drops all instructions but the first message's, and refuses text beside a call's reasoning."""
+    """Its template drops all instructions but the first message's."""
     instructions = [message["content"] for message in messages if message["role"] in ("system", "developer")]
     others = [message for message in messages if message["role"] not in ("system", "developer")]
-    for message in others:
-        if "tool_calls" in message and message["content"] and message.get("thinking"):
-            message["thinking"], message["content"] = f"{message['thinking']}\n\n{message['content']}", ""
     return [{"role": "developer", "content": "\n\n".join(instructions)}] * bool(instructions) + others
+
+
+def _move_text_into_reasoning(messages: list[Message]) -> None:
+    """Given text beside a call, gpt-oss's template may refuse, and Gemma 4's ends the model's turn too soon."""
+    for message in messages:
+        if "tool_calls" in message and message["content"]:
+            joined = "\n\n".join(map(str, filter(None, (message.get("thinking"), message["content"]))))
+            message.update(content="", thinking=joined, reasoning=joined, reasoning_content=joined)
 
 
 def _number_calls(messages: list[Message]) -> None:

@@ -92,7 +92,7 @@ class Pythonic(_Literals):
     openers = ("<|tool_call_start|>",)
     closers = ("<|tool_call_end|>",)
     mention = re.compile(r"<\|tool_call_start\|>(?=\s*[^\s\[])")
-    last_characters = "]"
+    last_characters = ">"
     _key = re.compile(_KEY)
     _name = re.compile(r"([^\s(\]]+)\(")
     # Templates show earlier calls with no escapes, so a quote ends a string only where one can end.
@@ -116,7 +116,8 @@ class Pythonic(_Literals):
                 at, is_end = _after_item(text, at, "]")
         except ValueError:
             return None
-        return (calls, at) if is_end else None
+        # Without the closer, what looks like the list's end may lie within a string.
+        return (calls, at) if is_end and text.startswith(self.closers[0], skip_space(text, at)) else None
 
     def write(self, calls: Sequence[Call]) -> str:
         def spelled(value: object) -> str:

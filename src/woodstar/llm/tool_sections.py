@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 class Sections(ToolFormat):
     """The openers begin the section and a call, and the inner markers begin the arguments and end a call."""
 
-    mention = re.compile(r"<[^>]+>(?=\s*[^\s<]+\s)")
+    mention = re.compile(r"<[^>]+>(?=\s*[^\s<]+\s+[^\s<])")
     last_characters = ">"
     # What is around a call's arguments, with {} for its name, and what parts two calls.
     head: ClassVar[str]

@@ -14,7 +14,7 @@ from woodstar.errors import WoodstarError
 from woodstar.llm.encoder import Results
 from woodstar.llm.encoder_texts import Text
 from woodstar.llm.prompts import PromptTooLong
-from woodstar.serve.bodies import json_response
+from woodstar.serve.bodies import json_response, to_json
 from woodstar.serve.fields import CLIENT_LEFT, Fields, JsonObject, Unsupported, new_id, read_body, until_client_leaves
 from woodstar.serve.language.encoder import EncoderModel
 from woodstar.serve.metrics import Record
@@ -48,9 +48,6 @@ class Embeddings(EncoderRequest):
     reranks, texts_field = False, "input"
     unsupported: ClassVar[Unsupported] = {
         "truncate_prompt_tokens": (),
-        "add_special_tokens": (True,),
-        "embd_normalize": (),
-        "normalize": (),
         "embed_dtype": ("float32",),
         "endianness": ("native", "little"),
     }
@@ -59,8 +56,18 @@ class Embeddings(EncoderRequest):
     encoding_format: Literal["float", "base64"] = "float"
     dimensions: Annotated[int, Field(ge=1)] | None = None
     prompt_name: str | None = None
+    # Other servers' switches. Each may only ask for what the model does anyway.
+    add_special_tokens: bool | None = None
+    normalize: bool | None = None
+    embd_normalize: int | None = None
 
     def texts(self, model: EncoderModel) -> list[Text]:
+        normalizes = model.encoder.rules.is_normalized
+        own = {"add_special_tokens": True, "normalize": normalizes, "embd_normalize": 2 if normalizes else -1}
+        for name, value in own.items():
+            if getattr(self, name) not in (None, value):
+                message = f"For {model.name}, {name} can only be {to_json(value)}."
+                raise Refusal(400, message, code="unsupported_parameter", param=name)
         if (self.dimensions or 0) > (width := model.encoder.rules.width):
             raise Refusal(400, f"dimensions is {self.dimensions}, but {model.name} has {width}.", param="dimensions")
         is_one = isinstance(self.input, str) or any(isinstance(first, int) for first in self.input[:1])

@@ -34,7 +34,7 @@ class EncoderModel(ServedModel):
     async def running(self, metrics: Metrics) -> AsyncIterator[None]:
         self._tokens, self._steps = metrics.prompt_tokens.labels(self.name), metrics.runs.labels(self.name)
         self._arrival = asyncio.Event()
-        self.encoder.step([Text(*np.zeros((2, self.llm.context), np.int32))])
+        self.encoder.step([Text(*np.zeros((2, min(self.llm.context, self.encoder.batch_tokens)), np.int32))])
         with ThreadPoolExecutor(1) as thread:
             stepping = asyncio.create_task(self._run_steps(thread))
             try:

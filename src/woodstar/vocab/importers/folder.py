@@ -8,9 +8,16 @@ from woodstar.errors import WoodstarError
 from woodstar.formats.json_file import read_json_object
 from woodstar.vocab.definition import AddedToken, Definition
 from woodstar.vocab.importers.fields import field
+from woodstar.vocab.importers.pipeline import set_parts
 from woodstar.vocab.importers.tokenizer_json import add_token
 
 Config = dict[str, Any]
+
+_BERT_OPTIONS = {
+    "do_lower_case": "lowercase",
+    "strip_accents": "strip_accents",
+    "tokenize_chinese_chars": "handle_chinese_chars",
+}
 
 
 def read_optional(path: Path) -> Config:
@@ -44,8 +51,17 @@ def _listed_tokens(config: Config) -> list[str]:
     return [text for tokens in lists if isinstance(tokens, list) for token in tokens if (text := _content(token))]
 
 
+def _apply_bert_options(definition: Definition, config: Config) -> None:
+    """As in transformers, the config's win over those of a tokenizer.json."""
+    normalizer = definition.parts.get("normalizer") or {}
+    stated = {own: field(config, key, bool) for key, own in _BERT_OPTIONS.items() if config.get(key) is not None}
+    if normalizer.get("type") == "BertNormalizer" and normalizer | stated != normalizer:
+        set_parts(definition, definition.parts | {"normalizer": normalizer | stated})
+
+
 def apply_config(definition: Definition, config: Config, *, is_sentencepiece: bool) -> None:
     """A tokenizer.json has the last word on its added tokens and its start token. A tokenizer.model has not."""
+    _apply_bert_options(definition, config)
     entries = field(config, "added_tokens_decoder", dict, {})
     if not all(id.isdecimal() and len(id) < 10 for id in entries):
         raise WoodstarError("the ids of the folder's added tokens are not all numbers")
