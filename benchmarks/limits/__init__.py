@@ -1,0 +1,1 @@
+"""What input past a limit costs, and how time and memory grow with a job."""
