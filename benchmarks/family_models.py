@@ -23,6 +23,7 @@ from woodstar.formats.checkpoint import Checkpoint, Tensor
 from woodstar.formats.encoding import F32, round_rows
 from woodstar.formats.gguf_writer import GgufLayout, GgufWriter
 from woodstar.formats.views import from_array
+from woodstar.formats.whole_file import writing_whole
 
 _GEMMA = {"hidden_activation": "gelu_pytorch_tanh", "num_key_value_heads": 1, "head_dim": 256, "sliding_window": 512}
 # A recipe, the published number of layers, and config.json where it differs from transformers' defaults.
@@ -98,7 +99,7 @@ def main() -> None:
     options = common.make_parser(__doc__, list(MODELS)).parse_args()
     for model in options.files:
         checkpoint, path = random_checkpoint(*MODELS[model]), common.model_path(options, model)
-        with path.open("wb") as file:
+        with writing_whole(path) as file:
             writer = GgufWriter(file, GgufLayout(checkpoint), checkpoint.tensors)
             for name, tensor in checkpoint.tensors.items():
                 for start in range(0, tensor.rows, _ROWS_AT_ONCE):

@@ -6,13 +6,14 @@ from tests.tiny_models import tiny_model
 from woodstar.formats.checkpoint import Checkpoint
 from woodstar.formats.gguf import read_gguf
 from woodstar.formats.gguf_writer import GgufLayout, GgufWriter
+from woodstar.formats.whole_file import writing_whole
 
 Kind = gguf.GGUFValueType
 
 
 def write(checkpoint, path):
     layout = GgufLayout(checkpoint)
-    with path.open("wb") as file:
+    with writing_whole(path) as file:
         writer = GgufWriter(file, layout, checkpoint.tensors)
         for name, tensor in reversed(checkpoint.tensors.items()):
             for row in reversed(range(0, tensor.rows, 50)):

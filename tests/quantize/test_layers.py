@@ -5,7 +5,8 @@ from tests.families.marks import every_family
 from tests.tiny_models import tiny_model
 from woodstar import LLM
 from woodstar.convert import open_checkpoint
-from woodstar.convert.recipes import is_matrix, layer_of
+from woodstar.convert.recipes import is_matrix
+from woodstar.formats.checkpoint import layer_of
 from woodstar.quantize.calibration import Calibration
 from woodstar.quantize.layers import LayeredModel
 

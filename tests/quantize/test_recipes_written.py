@@ -161,7 +161,7 @@ def test_inputs_and_other_files_are_never_replaced(woodstar, tmp_path):
     (tmp_path / "link.gguf").symlink_to(model)
     (tmp_path / "notes.txt").write_text("mine")
     before = model.read_bytes()
-    for name, message in ("link.gguf", "is an input"), ("notes.txt", "not a GGUF file"), ("no/m.gguf", "not exist"):
+    for name, message in ("link.gguf", "also an input"), ("notes.txt", "not a GGUF file"), ("no/m.gguf", "not exist"):
         result = woodstar("quantize", model, "-o", tmp_path / name)
         assert (result.status, message in result.err) == (1, True)
     assert (model.read_bytes(), (tmp_path / "notes.txt").read_text()) == (before, "mine")

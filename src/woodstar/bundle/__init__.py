@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from woodstar.errors import WoodstarError
 from woodstar.formats.bundle import bundle_kind
+from woodstar.formats.whole_file import require_writable
 from woodstar.llm.options import file_name, model_name
 from woodstar.ranking.recipe import Recipe, check_patterns
 from woodstar.ranking.user_ops import Ops, check_ops
@@ -41,8 +42,7 @@ def compile(
     recipe = Recipe(check_ops(ops), check_patterns(patterns), table_type)
     if os.path.lexists(path) and bundle_kind(path) is None and not (path.is_file() and not path.stat().st_size):
         raise WoodstarError(f"{path} exists and is not a bundle, so it is left as it is. Choose another name.")
-    if not path.parent.is_dir():
-        raise WoodstarError(f"Cannot write {path}: the folder {path.parent} does not exist.")
+    require_writable(path)
     language = {
         "experts_per_token": experts_per_token,
         "tokenizer": tokenizer,
@@ -56,10 +56,7 @@ def compile(
         given = [option for option, value in language.items() if value is not None] + ["quant"] * (quant != "auto")
         if given:
             raise WoodstarError(f"{name} is a ranking model, and {given[0]} is for language models.")
-        try:
-            write_ranking(name, path, recipe)
-        except OSError as error:
-            raise WoodstarError(f"Cannot write {path}: {error.strerror}.") from None
+        write_ranking(name, path, recipe)
     else:
         from woodstar.bundle.language import write_language
 

@@ -2,7 +2,6 @@
 release compiles them again."""
 
 import os
-import tempfile
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from itertools import accumulate
@@ -14,9 +13,10 @@ from woodstar.errors import WoodstarError
 from woodstar.formats.blocks import Bytes
 from woodstar.formats.bundle import PAGE, Bundle, Kind, bundle_kind, counted, damaged, words, write_bundle
 from woodstar.formats.extent import Extent
+from woodstar.formats.huge_pages import HUGE_PAGE
 from woodstar.formats.signature import Signature
 from woodstar.formats.source_file import SourceFile
-from woodstar.formats.whole_file import HUGE_PAGE
+from woodstar.formats.whole_file import scratch_folder
 from woodstar.progress import Bar
 from woodstar.ranking.building import build
 from woodstar.ranking.prepared import ALIGNMENT, signatures_as_json
@@ -34,15 +34,15 @@ def write_ranking(model: str | Path, output: Path, recipe: Recipe) -> None:
         return
     old = Bundle.open(source.path)
     old.verify()
-    require_disk(f"Migrating {old.path}", 2 * old.body_size, output, "Write the new bundle to another disk.")
-    with tempfile.TemporaryDirectory(prefix=".woodstar-", dir=output.parent) as folder:
+    with scratch_folder(output) as folder:
+        require_disk(f"Migrating {old.path}", 2 * old.body_size, output, "Write the new bundle to another disk.")
         with old.reading() as record:
             for name, (offset, size) in record["files"].items():
-                path = _within(Path(folder), name, old)
+                path = _within(folder, name, old)
                 path.parent.mkdir(parents=True, exist_ok=True)
                 with path.open("xb") as file:
                     file.writelines(piece.data for piece in old.read_body(offset, size))
-            root = _within(Path(folder), record["model"], old)
+            root = _within(folder, record["model"], old)
             if recipe.table_type == "auto":
                 recipe = replace(recipe, table_type=record["table_type"])
         if bundle_kind(root) is not None:
@@ -77,8 +77,8 @@ def _write(source: Source, output: Path, recipe: Recipe) -> None:
     def body() -> Iterator[tuple[int, Bytes]]:
         with Bar("Writing", end) as bar:
             for name, file in files.items():
-                for done in range(0, file.size, HUGE_PAGE):
-                    yield places[name][0] + done, (piece := file.read(done, min(HUGE_PAGE, file.size - done)))
+                for number, piece in enumerate(file.pieces(0, file.size)):
+                    yield places[name][0] + number * HUGE_PAGE, piece
                     bar.advance(len(piece))
             for weight, (offset, size) in zip(prepared.weights, extents, strict=True):
                 if not isinstance(weight, Extent):

@@ -6,6 +6,7 @@ from woodstar.cli import output
 from woodstar.cli.options import ModelOptions
 from woodstar.cli.prompts import STANDARD_INPUT, read_prompt
 from woodstar.errors import WoodstarError
+from woodstar.formats.whole_file import require_writable
 from woodstar.llm.routing import Routing
 from woodstar.llm.watching import count_routes
 from woodstar.progress import note
@@ -31,6 +32,7 @@ def show_routing(model: str, text: str, loading: ModelOptions, saved: str | None
 
 
 def _require_replaceable(path: Path) -> None:
+    require_writable(path)
     if path.is_file() and path.stat().st_size:
         try:
             Routing.read(path)

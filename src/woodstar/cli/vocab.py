@@ -12,6 +12,7 @@ from typer import Argument, BadParameter, Option, Typer
 from woodstar.cli import output, prompts
 from woodstar.cli.options import Json, require_text
 from woodstar.errors import WoodstarError
+from woodstar.formats.whole_file import require_writable
 from woodstar.progress import note
 
 if TYPE_CHECKING:
@@ -82,7 +83,7 @@ def build(
         vocab_size, model, language, split_punctuation, special_token or (), min_frequency, max_token_bytes
     )
     files = [*files, *(more_files or ())]
-    _require_writable(out, files)
+    require_writable(out, inputs=files)  # training can take an hour
     corpus = training.Corpus(files, field=field, skip_invalid=skip_invalid)
     trained = training.train(corpus, settings, None if base is None else Vocab.load(base))
     trained.vocab.save(out)
@@ -92,14 +93,6 @@ def build(
         output.write_json(asdict(trained.report()))
     else:
         output.write_table(_report_rows(trained.report()))
-
-
-def _require_writable(out: Path, inputs: list[Path]) -> None:
-    """Training can take an hour, which is too late to learn this."""
-    if out.is_dir() or not out.parent.is_dir() or not os.access(out.parent, os.W_OK):
-        raise WoodstarError(f"Cannot write {out}: it must be a file in a folder that exists and can be written.")
-    if out.exists() and any(file.exists() and out.samefile(file) for file in inputs):
-        raise WoodstarError(f"{out} is also an input, and would be lost. Choose another output.")
 
 
 def _report_rows(report: "Report") -> list[tuple[str, str]]:

@@ -4,10 +4,10 @@ import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from woodstar.convert.recipes import Choice, count_layers, fitted, is_matrix, layer_of, not_widened, stored_types
+from woodstar.convert.recipes import Choice, count_layers, fitted, is_matrix, not_widened, stored_types
 from woodstar.convert.rounding import naming_overflow, row_pieces
 from woodstar.formats.blocks import BLOCK_TYPES
-from woodstar.formats.checkpoint import Checkpoint
+from woodstar.formats.checkpoint import Checkpoint, layer_of
 from woodstar.formats.encoding import round_rows
 from woodstar.progress import Bar
 

@@ -7,13 +7,12 @@ from typing import NamedTuple
 
 from woodstar.families.tensors import EMBEDDING, OUTPUT
 from woodstar.formats.blocks import BLOCK_TYPES, BlockType
-from woodstar.formats.checkpoint import Tensor
+from woodstar.formats.checkpoint import Tensor, layer_of
 from woodstar.formats.encoding import F32, bits_per_value
 from woodstar.formats.quants import FIXED_RECIPES
 
 # These are small, and an error in a router changes which experts run.
 _EXACT = re.compile(r"\.bias$|\.ffn_gate_inp|conv1d\.|\.conv\.")
-_LAYER = re.compile(r"blk\.([0-9]+)\.")
 # For rows that are no multiple of 256: a type of 32 values that is no worse.
 _FALLBACKS = {"q6_k": "q8_0", "q5_k": "q5_1", "q4_k": "q5_0"} | dict.fromkeys(
     ("iq4_xs", "q3_k", "q2_k", "tq2_0"), "iq4_nl"
@@ -28,10 +27,6 @@ class Choice(NamedTuple):
 def is_matrix(name: str, tensor: Tensor) -> bool:
     """Whether it may have another type than f32."""
     return len(tensor.shape) > 1 and all(tensor.shape) and not _EXACT.search(name)
-
-
-def layer_of(name: str) -> int | None:
-    return int(match[1]) if (match := _LAYER.match(name)) else None
 
 
 def count_layers(tensors: Mapping[str, Tensor]) -> int:

@@ -1,7 +1,6 @@
 """The container of a bundle: a head of named sections, and a body of weights. docs/bundle-format.md describes it."""
 
 import json
-import os
 import struct
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -14,8 +13,9 @@ import numpy as np
 
 from woodstar.errors import WoodstarError
 from woodstar.formats.blocks import Bytes
+from woodstar.formats.huge_pages import HUGE_PAGE, in_huge_pages
 from woodstar.formats.source_file import SourceFile
-from woodstar.formats.whole_file import HUGE_PAGE, in_huge_pages, writing_whole
+from woodstar.formats.whole_file import writing_whole
 from woodstar.progress import Bar
 from woodstar.runtime import _native
 
@@ -116,8 +116,7 @@ class Bundle:
         return plan
 
     def read_body(self, offset: int, size: int) -> Iterator[Bytes]:
-        for start in range(offset, offset + size, HUGE_PAGE):
-            yield self.file.read(self.body_start + start, min(HUGE_PAGE, offset + size - start))
+        return self.file.pieces(self.body_start + offset, size)
 
     def verify(self) -> None:
         checksum = 0
@@ -164,17 +163,12 @@ def write_bundle(
         contents += data
     head_size = start + len(contents)
     body_start = head_size + -head_size % (HUGE_PAGE if sum(size for _, size in extents) >= _LARGE_BODY else PAGE)
-    try:
-        with writing_whole(path) as file:
-            file.write(bytes(body_start))
-            checksum = 0
-            for piece in in_huge_pages(body):
-                checksum = _native.checksum(checksum, np.frombuffer(piece, np.uint8))
-                file.write(piece)
-            rest = _SIZES.pack(file.tell(), head_size, body_start, resident, checksum, len(named)) + table + contents
-            file.seek(0)
-            file.write(_START.pack(MAGIC, VERSION, kind, _native.checksum(0, np.frombuffer(rest, np.uint8))) + rest)
-            file.flush()
-            os.fsync(file.fileno())
-    except OSError as error:
-        raise WoodstarError(f"Cannot write {path}: {error.strerror}.") from None
+    with writing_whole(path) as file:
+        file.write(bytes(body_start))
+        checksum = 0
+        for piece in in_huge_pages(body):
+            checksum = _native.checksum(checksum, np.frombuffer(piece, np.uint8))
+            file.write(piece)
+        rest = _SIZES.pack(file.tell(), head_size, body_start, resident, checksum, len(named)) + table + contents
+        file.seek(0)
+        file.write(_START.pack(MAGIC, VERSION, kind, _native.checksum(0, np.frombuffer(rest, np.uint8))) + rest)

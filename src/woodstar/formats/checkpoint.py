@@ -1,5 +1,6 @@
 """A model's metadata and tensors under GGUF's names, wherever their bytes come from."""
 
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from math import prod
@@ -11,6 +12,8 @@ from numpy.typing import NDArray
 
 from woodstar.errors import WoodstarError
 from woodstar.formats.blocks import BLOCK_TYPES, BlockType
+
+_LAYER = re.compile(r"blk\.([0-9]{1,9})\.")
 
 
 class Place(NamedTuple):
@@ -62,6 +65,11 @@ class Checkpoint:
         if self.path.is_dir():
             return any((self.path / name).exists() for name in ("tokenizer.json", "tokenizer.model"))
         return "tokenizer.ggml.tokens" in self.metadata
+
+
+def layer_of(name: str) -> int | None:
+    """blk.7.ffn_up.weight is in layer 7."""
+    return int(match[1]) if (match := _LAYER.match(name)) else None
 
 
 def require_known_types(path: Path, tensors: Mapping[str, Tensor]) -> None:

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from woodstar.errors import WoodstarError
 from woodstar.formats.blocks import Bytes
+from woodstar.formats.source_file import unreadable
 
 
 @dataclass(frozen=True)
@@ -47,4 +48,4 @@ def map_whole(path: Path) -> Bytes:
                 return np.empty(0, np.uint8)
             return np.frombuffer(mmap.mmap(file.fileno(), 0, mmap.MAP_SHARED, mmap.PROT_READ), np.uint8)
     except OSError as error:
-        raise WoodstarError(f"Cannot read {path}: {error.strerror}. Check the path and its permissions.") from None
+        raise unreadable(path, error) from None

@@ -1,15 +1,15 @@
 """Writes GGUF files, version 3. Every offset follows from the header, so tensors may be written in any order."""
 
-import os
 import struct
 from collections.abc import Mapping
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
 
 from woodstar.formats.blocks import Bytes
 from woodstar.formats.checkpoint import Checkpoint, Tensor
 from woodstar.formats.gguf import ARRAY, SCALARS, STRING, TYPES
+from woodstar.formats.synced_file import SyncedFile
 
 ALIGNMENT = 32  # GGUF's default
 
@@ -44,18 +44,14 @@ class GgufLayout:
 class GgufWriter:
     """Any number of threads may `put` at once. One that comes after the file is closed fails."""
 
-    def __init__(self, file: BinaryIO, layout: GgufLayout, tensors: Mapping[str, Tensor]) -> None:
+    def __init__(self, file: SyncedFile, layout: GgufLayout, tensors: Mapping[str, Tensor]) -> None:
         self._file, self._layout, self._tensors = file, layout, tensors
-        os.ftruncate(self._file.fileno(), layout.size)
-        self._write(memoryview(layout.header), 0)
+        file.truncate(layout.size)
+        file.write_at(0, memoryview(layout.header))
 
     def put(self, name: str, first_row: int, rows: Bytes) -> None:
-        self._write(rows.reshape(-1).data, self._layout.offsets[name] + first_row * self._tensors[name].row_bytes)
-
-    def _write(self, data: memoryview, offset: int) -> None:
-        while data:  # a disk that fills up takes a part, and fails only the next time
-            written = os.pwrite(self._file.fileno(), data, offset)
-            data, offset = data[written:], offset + written
+        offset = self._layout.offsets[name] + first_row * self._tensors[name].row_bytes
+        self._file.write_at(offset, rows.reshape(-1).data)
 
 
 def _string(text: str) -> bytes:

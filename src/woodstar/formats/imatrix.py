@@ -25,7 +25,7 @@ def read_imatrix(path: Path) -> dict[str, Floats]:
     file = SourceFile(path)
     if file.size > MAX_BYTES:
         raise WoodstarError(f"{path} has {file.size:,} bytes, and an importance matrix may have {MAX_BYTES:,}.")
-    is_gguf = file.read(0, min(file.size, 4)).tobytes() == b"GGUF"
+    is_gguf = file.start(4) == b"GGUF"
     found = _read_tensors(path) if is_gguf else _read_entries(file)
     if not found:
         raise foreign(file, "llama.cpp importance matrix")

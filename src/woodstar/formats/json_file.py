@@ -4,7 +4,6 @@ import json
 from pathlib import Path
 from typing import Any
 
-from woodstar.errors import WoodstarError
 from woodstar.formats.source_file import SourceFile, damaged
 
 MAX_JSON_BYTES = 100_000_000
@@ -27,10 +26,7 @@ def parse_json_object(data: bytes, path: Path) -> dict[str, Any]:
 
 
 def _read(path: Path) -> bytes:
-    file = SourceFile(path)
-    if file.size > MAX_JSON_BYTES:
-        raise WoodstarError(f"{path} has {file.size:,} bytes, and the limit is {MAX_JSON_BYTES:,}. Check the file.")
-    return file.read(0, file.size).tobytes()
+    return SourceFile(path).whole(MAX_JSON_BYTES)
 
 
 def _parse(data: bytes, path: Path) -> object:

@@ -13,8 +13,7 @@ from typing import Any, NamedTuple, TypeVar
 from google.protobuf.message import DecodeError, Message
 from google.protobuf.unknown_fields import UnknownFieldSet
 
-from woodstar.errors import WoodstarError
-from woodstar.formats.source_file import SourceFile, damaged, foreign
+from woodstar.formats.source_file import SourceFile, damaged, foreign, unreadable
 from woodstar.formats.wire_fields import DELIMITED, MAX_FIELD_NUMBER, Buffer, WireError, fields
 
 # A payload of more bytes than this stays in the file.
@@ -44,7 +43,7 @@ def read_message(path: Path, message_type: type[M], *, payloads: Collection[str]
     "onnx.TensorProto.raw_data". `kind` names the format in errors.
     """
     file = SourceFile(path)
-    start = file.read(0, min(file.size, 16)).tobytes()
+    start = file.start(16)
     if not start or start.startswith(b"version https://"):
         raise foreign(file, kind)
     try:
@@ -53,7 +52,7 @@ def read_message(path: Path, message_type: type[M], *, payloads: Collection[str]
     except (DecodeError, WireError) as error:
         raise damaged(path, f"it is cut short, or is no {kind} file ({error})") from None
     except OSError as error:
-        raise WoodstarError(f"Cannot read {path}: {error.strerror}. Check the path and its permissions.") from None
+        raise unreadable(path, error) from None
 
 
 def payload_of(message: Message) -> Payload | None:

@@ -74,7 +74,7 @@ def _is_sharded(folder: Path) -> bool:
 def read_safetensors(path: Path) -> dict[str, Tensor]:
     """Read one file's header. Tensors may have types outside BLOCK_TYPES."""
     file = SourceFile(path)
-    start = file.read(0, min(file.size, 9)).tobytes()
+    start = file.start(9)
     header_size = int.from_bytes(start[:8], "little")
     if start[8:] != b"{" or header_size > MAX_JSON_BYTES:
         raise foreign(file, "safetensors")

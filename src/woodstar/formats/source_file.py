@@ -5,6 +5,7 @@ Nothing is mapped: the bytes then never stay resident, and a file that shrinks g
 
 import os
 import stat
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,7 @@ import numpy as np
 from woodstar.errors import WoodstarError
 from woodstar.formats.blocks import BlockType, Bytes
 from woodstar.formats.checkpoint import Place, Tensor
+from woodstar.formats.huge_pages import HUGE_PAGE
 
 
 class SourceFile:
@@ -23,7 +25,7 @@ class SourceFile:
             self._absolute = path.absolute()
             status = self._absolute.stat()
         except OSError as error:
-            raise self._unreadable(error) from None
+            raise unreadable(path, error) from None
         if not stat.S_ISREG(status.st_mode):
             raise WoodstarError(f"{path} is not an ordinary file, so it cannot hold a model. Check the path.")
         self.size = status.st_size
@@ -42,10 +44,24 @@ class SourceFile:
                 received = file.readinto(data.data)
                 identity = _identity(os.fstat(file.fileno()))
         except OSError as error:
-            raise self._unreadable(error) from None
+            raise unreadable(self.path, error) from None
         if received != size or identity != self._identity:
             raise WoodstarError(f"{self.path} changed while it was being read. Try again once it is fully written.")
         return data
+
+    def start(self, size: int) -> bytes:
+        """Fewer bytes, if the file is shorter."""
+        return self.read(0, min(self.size, size)).tobytes()
+
+    def whole(self, most: int) -> bytes:
+        if self.size > most:
+            raise WoodstarError(f"{self.path} has {self.size:,} bytes, and the limit is {most:,}. Check the file.")
+        return self.start(self.size)
+
+    def pieces(self, offset: int, size: int) -> Iterator[Bytes]:
+        """A range, a huge page at a time, which is a whole number of the checksum's pieces."""
+        for start in range(offset, offset + size, HUGE_PAGE):
+            yield self.read(start, min(HUGE_PAGE, offset + size - start))
 
     def tensor(self, offset: int, shape: tuple[int, ...], block_type: BlockType) -> Tensor:
         """The tensor whose rows lie one after another from this offset."""
@@ -58,9 +74,6 @@ class SourceFile:
 
         tensor = Tensor(shape, block_type, read_rows, Place(self._absolute, offset))
         return tensor
-
-    def _unreadable(self, error: OSError) -> WoodstarError:
-        return WoodstarError(f"Cannot read {self.path}: {error.strerror}. Check the path and its permissions.")
 
 
 def _identity(status: os.stat_result) -> tuple[int, int]:
@@ -78,12 +91,16 @@ def require_tensors_fit(file: SourceFile, extents: list[tuple[int, int, str]]) -
     file.require_size(end)
 
 
+def unreadable(path: Path, error: OSError) -> WoodstarError:
+    return WoodstarError(f"Cannot read {path}: {error.strerror}. Check the path and its permissions.")
+
+
 def damaged(path: Path, problem: str) -> WoodstarError:
     return WoodstarError(f"{path} is damaged: {problem}. Download or convert it again.")
 
 
 def foreign(file: SourceFile, kind: str) -> WoodstarError:
-    start = file.read(0, min(file.size, 24)).tobytes()
+    start = file.start(24)
     if start.startswith(b"version https://git-lfs"):
         return WoodstarError(f"{file.path} is a Git LFS pointer, not the {kind} file itself. Run `git lfs pull`.")
     found = f"starts with {start[:16]!r}" if start else "is empty"

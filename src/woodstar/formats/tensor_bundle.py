@@ -19,8 +19,6 @@ from woodstar.formats.tensorflow_schema import MESSAGES, type_name
 from woodstar.formats.tensorflow_tensors import Stored, static_shape, stored_at
 from woodstar.formats.wire_fields import WireError, read_varint
 
-_PIECE_BYTES = 1 << 20
-
 
 class Piece(NamedTuple):
     """A block of a variable, and the position of its first element."""
@@ -63,9 +61,8 @@ class Bundle:
             label = f"the variable {key.decode(errors='replace')!r:.120}"
             entry = self._parse("BundleEntry", key, label)
             if not entry.slices and type_name(entry.dtype) not in ("string", "variant"):
-                file, end = self._file(entry, label), entry.offset + entry.size
-                pieces = (file.read(at, min(_PIECE_BYTES, end - at)) for at in range(entry.offset, end, _PIECE_BYTES))
-                if masked_crc(piece.tobytes() for piece in pieces) != entry.crc32c:
+                file = self._file(entry, label)
+                if masked_crc(piece.tobytes() for piece in file.pieces(entry.offset, entry.size)) != entry.crc32c:
                     raise damaged(file.path, f"{label} has the wrong checksum")
 
     def _parse(self, message: str, key: bytes, label: str) -> Any:

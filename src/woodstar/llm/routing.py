@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from woodstar.errors import WoodstarError
+from woodstar.formats.checkpoint import layer_of
 from woodstar.formats.json_file import read_json_object
 from woodstar.formats.whole_file import write_whole
 from woodstar.llm.weights import Layout
@@ -17,13 +18,8 @@ from woodstar.llm.weights import Layout
 VERSION = 1
 
 
-def layer_of(weight: str) -> str:
-    """blk.7.ffn_up_exps.weight is in layer 7."""
-    return weight.split(".")[1]
-
-
 def experts_by_layer(layout: Layout) -> dict[str, int]:
-    return {layer_of(tensor.name): tensor.shape[0] for tensor in layout.expert_stacks}
+    return {str(layer_of(tensor.name)): tensor.shape[0] for tensor in layout.expert_stacks}
 
 
 @dataclass(frozen=True)
@@ -52,14 +48,11 @@ class Routing:
         return {"version": VERSION, "tokens": self.tokens, "layers": self.layers}
 
     def write(self, path: Path) -> None:
-        try:
-            write_whole(path, json.dumps(self.as_json()).encode() + b"\n")
-        except OSError as error:
-            raise WoodstarError(f"Cannot write {path}: {error.strerror}.") from None
+        write_whole(path, json.dumps(self.as_json()).encode() + b"\n")
 
     def shares(self, layout: Layout, name: str) -> NDArray[np.float32]:
         """For each expert of each stack, in the plan's order: the share of the tokens that chose it."""
         if {layer: len(counts) for layer, counts in self.layers.items()} != experts_by_layer(layout):
             raise WoodstarError(f"The routing is for a model with other layers or experts than {name}.")
-        stacks = (self.layers[layer_of(tensor.name)] for tensor in layout.expert_stacks)
+        stacks = (self.layers[str(layer_of(tensor.name))] for tensor in layout.expert_stacks)
         return np.array([count / self.tokens for counts in stacks for count in counts], np.float32)

@@ -54,11 +54,11 @@ def _content_checksum(source: Source) -> int:
     with suppress(OSError, ValueError):  # evicted or damaged
         if cached := entry.find():
             return int(cached.read_text(), 16) % 2**64
-    files, checksum, step = [SourceFile(path) for path in source.files], 0, 4 * _native.CHECKSUM_PIECE
+    files, checksum = [SourceFile(path) for path in source.files], 0
     with Bar("Identifying the weights", sum(file.size for file in files)) as bar:
         for file in files:
-            for offset in range(0, file.size, step):
-                checksum = _native.checksum(checksum, piece := file.read(offset, min(step, file.size - offset)))
+            for piece in file.pieces(0, file.size):
+                checksum = _native.checksum(checksum, piece)
                 bar.advance(len(piece))
     with suppress(cache.Unavailable):
         entry.save(f"{checksum:016x}".encode())

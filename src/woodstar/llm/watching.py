@@ -9,9 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from woodstar.errors import WoodstarError
+from woodstar.formats.checkpoint import layer_of
 from woodstar.llm import internals
 from woodstar.llm.api import LLM
-from woodstar.llm.routing import Routing, experts_by_layer, layer_of
+from woodstar.llm.routing import Routing, experts_by_layer
 
 Inputs = Sequence[NDArray[Any] | None]
 Outputs = Sequence[NDArray[Any]]
@@ -60,7 +61,7 @@ def trace_routes(llm: LLM, tokens: Sequence[int]) -> dict[str, NDArray[np.int32]
     def record(kernel: str, _: str, weights: list[str], inputs: Inputs, __: Outputs) -> None:
         for name in weights if kernel == "dot" else ():
             if name in stacks and (chosen := inputs[_CHOSEN]) is not None:
-                seen[layer_of(name)].append(chosen)
+                seen[str(layer_of(name))].append(chosen)
 
     with _watching(llm, record):
         for start in range(0, len(tokens), llm.context):

@@ -21,8 +21,8 @@ import numpy as np
 
 from woodstar.errors import WoodstarError
 from woodstar.formats.blocks import Bytes, dequantize
+from woodstar.formats.huge_pages import in_huge_pages
 from woodstar.formats.source_file import SourceFile
-from woodstar.formats.whole_file import in_huge_pages
 from woodstar.progress import Bar
 from woodstar.runtime import _native
 from woodstar.store.sizes import show_size
@@ -169,9 +169,7 @@ def _seal(file: BinaryIO, layout: Layout) -> bytes:
 def _pieces_of(stored: Stored, tensor: "Tensor") -> Iterator[Bytes]:
     """The tensor's bytes in order. Each of a stack of matrices is packed by itself."""
     if tensor.place and tensor.place.in_panels:
-        file = SourceFile(tensor.place.path)
-        for done in range(0, stored.size, PIECE_BYTES):
-            yield file.read(tensor.place.offset + done, min(PIECE_BYTES, stored.size - done))
+        yield from SourceFile(tensor.place.path).pieces(tensor.place.offset, stored.size)
         return
     columns = tensor.shape[-1]
     height = tensor.shape[-2] if stored.packed else tensor.rows

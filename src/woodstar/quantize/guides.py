@@ -5,11 +5,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from woodstar.convert.gguf_layouts import fused_parts
-from woodstar.convert.recipes import is_matrix, layer_of
+from woodstar.convert.recipes import is_matrix
 from woodstar.convert.rounding import naming_overflow, row_pieces
 from woodstar.errors import WoodstarError
 from woodstar.formats.blocks import BlockType, Bytes, Floats
-from woodstar.formats.checkpoint import Checkpoint, Tensor
+from woodstar.formats.checkpoint import Checkpoint, Tensor, layer_of
 from woodstar.formats.encoding import Rounded
 from woodstar.formats.imatrix import read_imatrix
 from woodstar.progress import note

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import os
 import re
 from collections.abc import Sequence
 from contextlib import suppress
@@ -21,6 +20,7 @@ from woodstar.formats.bundle import bundle_kind
 from woodstar.formats.checkpoint import Checkpoint
 from woodstar.formats.gguf_writer import GgufLayout
 from woodstar.formats.source_file import SourceFile
+from woodstar.formats.whole_file import require_writable
 from woodstar.llm.loading import find_model
 from woodstar.progress import note
 from woodstar.quantize import texts
@@ -118,16 +118,8 @@ class Job:
         return self._chunks[sorted({unused[len(unused) // 4], unused[3 * len(unused) // 4]}), : texts.PROBE_TOKENS]
 
     def check_output(self, path: Path) -> None:
-        if not path.parent.is_dir():
-            raise WoodstarError(f"Cannot write {path}: the folder {path.parent} does not exist.")
-        if not os.access(path.parent, os.W_OK):
-            raise WoodstarError(f"Cannot write {path}: there is no permission to write in {path.parent}.")
-        if not path.exists():
-            return
-        inputs = (*self.source.files, *filter(None, [self._settings.imatrix]))
-        if any(file.exists() and path.samefile(file) for file in inputs):
-            raise WoodstarError(f"{path} is an input, so it is left as it is. Choose another name.")
-        if not path.is_file() or SourceFile(path).read(0, min(4, path.stat().st_size)).tobytes() not in (b"GGUF", b""):
+        require_writable(path, inputs=(*self.source.files, *filter(None, [self._settings.imatrix])))
+        if path.exists() and SourceFile(path).start(4) not in (b"GGUF", b""):
             raise WoodstarError(f"{path} exists and is not a GGUF file, so it is left as it is. Choose another name.")
 
     def propose(self) -> Proposal:

@@ -20,10 +20,9 @@ from woodstar.compiler.ir.dots import Dot, GroupedDot
 from woodstar.compiler.ir.evaluator import Stepper, weight_reader
 from woodstar.compiler.ir.interpreter import evaluate_op
 from woodstar.compiler.ir.op import Environment, Op
-from woodstar.convert.recipes import layer_of
 from woodstar.families import describe
 from woodstar.formats.blocks import Floats, dequantize
-from woodstar.formats.checkpoint import Checkpoint, Tensor
+from woodstar.formats.checkpoint import Checkpoint, Tensor, layer_of
 from woodstar.quantize.texts import Chunks
 from woodstar.quantize.workers import Each
 

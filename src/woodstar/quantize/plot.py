@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from woodstar.errors import WoodstarError
-from woodstar.formats.whole_file import write_whole
+from woodstar.formats.whole_file import require_writable, write_whole
 
 _ENDINGS = (".svg", ".png", ".pdf")
 
@@ -22,8 +22,7 @@ class Point(NamedTuple):
 def require_plotting(path: Path) -> None:
     if path.suffix.lower() not in _ENDINGS:
         raise WoodstarError(f"Cannot write {path}: a plot's name ends in one of {', '.join(_ENDINGS)}.")
-    if not path.parent.is_dir():
-        raise WoodstarError(f"Cannot write {path}: the folder {path.parent} does not exist.")
+    require_writable(path)
     if not find_spec("matplotlib"):
         raise WoodstarError("A plot needs matplotlib. Install it with `pip install 'woodstar[plot]'`.")
 
@@ -52,7 +51,4 @@ def write_plot(path: Path, panels: Mapping[str, Mapping[str, Sequence[Point]]]) 
             if len(series) > 1:
                 axes.legend()
         figure.savefig(image, format=path.suffix[1:].lower())
-    try:
-        write_whole(path, image.getbuffer())
-    except OSError as error:
-        raise WoodstarError(f"Cannot write {path}: {error.strerror}.") from None
+    write_whole(path, image.getbuffer())

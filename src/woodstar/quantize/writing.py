@@ -3,7 +3,6 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from woodstar.errors import WoodstarError
 from woodstar.formats.blocks import Bytes
 from woodstar.formats.checkpoint import Checkpoint
 from woodstar.formats.gguf_writer import GgufLayout, GgufWriter
@@ -31,33 +30,30 @@ def write_model(
     layout, waiting = GgufLayout(result), dict.fromkeys(source.tensors)
     require_disk(f"Writing {path}", layout.size, path.parent, "Choose another folder, or a smaller size.")
     bar = Bar("Quantizing", sum(tensor.nbytes for tensor in source.tensors.values()))
-    try:
-        with writing_whole(path) as file, bar:
-            writer = GgufWriter(file, layout, result.tensors)
+    with writing_whole(path) as file, bar:
+        writer = GgufWriter(file, layout, result.tensors)
 
-            def write_piece(name: str, first_row: int, rows: Bytes, guide: Guide) -> None:
-                writer.put(name, first_row, round_piece(source, name, rows, result.tensors[name].type, guide).blocks)
+        def write_piece(name: str, first_row: int, rows: Bytes, guide: Guide) -> None:
+            writer.put(name, first_row, round_piece(source, name, rows, result.tensors[name].type, guide).blocks)
 
-            def write(guided: Guided) -> None:
-                for size in each_piece(source, guided, write_piece, each):
-                    bar.advance(size)
-                for name in guided.names:
-                    waiting.pop(name, None)
+        def write(guided: Guided) -> None:
+            for size in each_piece(source, guided, write_piece, each):
+                bar.advance(size)
+            for name in guided.names:
+                waiting.pop(name, None)
 
-            def write_layer(calibration: "Calibration", layer: "Layer", rounded: set[str]) -> None:
-                weights = calibration.model.load(layer, each, only_inputs=layer is calibration.model.layers[-1])
-                for guided in calibration.through(layer, weights, rounded):
-                    write(guided)
+        def write_layer(calibration: "Calibration", layer: "Layer", rounded: set[str]) -> None:
+            weights = calibration.model.load(layer, each, only_inputs=layer is calibration.model.layers[-1])
+            for guided in calibration.through(layer, weights, rounded):
+                write(guided)
 
-            if calibration:
-                types = {name: tensor.type for name, tensor in result.tensors.items()}
-                rounded = {x for x, type in types.items() if type.block_values > 1 and type != source.tensors[x].type}
-                for layer in calibration.model.layers:
-                    write_layer(calibration, layer, rounded)
-            for name in list(waiting):
-                write(without_calibration(name, importance))
-    except OSError as error:
-        raise WoodstarError(f"Cannot write {path}: {error.strerror}.") from None
+        if calibration:
+            types = {name: tensor.type for name, tensor in result.tensors.items()}
+            rounded = {x for x, type in types.items() if type.block_values > 1 and type != source.tensors[x].type}
+            for layer in calibration.model.layers:
+                write_layer(calibration, layer, rounded)
+        for name in list(waiting):
+            write(without_calibration(name, importance))
     if calibration:
         _warn_of(calibration.unreached, "the calibration text", " Give a longer text, or --soft-routing.")
     silent = {name: [i for i, row in enumerate(rows) if not row.any()] for name, rows in importance.items()}

@@ -20,6 +20,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from woodstar.errors import WoodstarError
+from woodstar.formats.synced_file import SyncedFile
 from woodstar.progress import note
 from woodstar.store import cache_folder, places
 from woodstar.store.cache_folder import Contents, Record
@@ -27,7 +28,6 @@ from woodstar.store.fingerprints import PACKAGE, build_hash, file_identity
 from woodstar.store.sizes import parse_size, show_size
 from woodstar.store.source import Source
 from woodstar.store.space import free_disk
-from woodstar.store.synced_file import SyncedFile
 
 DEFAULT_LIMIT = "50GB"
 SPARE_DISK = 500_000_000  # a large entry must leave this much for other programs

@@ -16,8 +16,8 @@ from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+from woodstar.formats.synced_file import SyncedFile
 from woodstar.store.fingerprints import PACKAGE, build_hash, file_identity
-from woodstar.store.synced_file import SyncedFile
 
 KEY_DIGITS = 32
 STALE_GRACE_SECONDS = 60  # a process that found an entry just before it went stale may not have opened it yet

@@ -57,7 +57,7 @@ def write_receipt(
     repository: Path, name: HubName, commit: str, model: str, sizes: Mapping[str, int], *, weights: bool
 ) -> None:
     """Without one, as in a read-only folder, the model still runs, but each start asks the hub first."""
-    with suppress(OSError):
+    with suppress(OSError, WoodstarError):
         if name.revision != commit:
             _write(repository, repository / "refs" / name.revision, commit)
         receipt = json.dumps({"commit": commit, "model": model, "sizes": sizes})

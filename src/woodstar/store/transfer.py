@@ -1,6 +1,5 @@
 """Fetches one large file so that a later process can resume it; huggingface_hub would start it again."""
 
-import fcntl
 import hashlib
 import logging
 from http import HTTPStatus
@@ -10,8 +9,9 @@ from huggingface_hub import constants, get_session
 from huggingface_hub.utils import build_hf_headers, hf_raise_for_status, httpx  # type: ignore[attr-defined]
 
 from woodstar.errors import WoodstarError
-from woodstar.progress import Bar, note
-from woodstar.store.synced_file import SyncedFile
+from woodstar.formats.synced_file import SyncedFile
+from woodstar.formats.whole_file import locked_part
+from woodstar.progress import Bar
 
 _log = logging.getLogger(__name__)
 
@@ -27,14 +27,9 @@ def bytes_here(blob: Path, size: int) -> int:
 def fetch_blob(url: str, blob: Path, size: int, bar: Bar, *, shown_as: str) -> None:
     """The file gets its name, which is its SHA-256, only once its content has that hash."""
     blob.parent.mkdir(parents=True, exist_ok=True)
-    with SyncedFile(_part_path(blob), "a+b") as file:
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            note(f"Waiting for another process that is downloading {shown_as}.")
-            fcntl.flock(file, fcntl.LOCK_EX)
+    with locked_part(_part_path(blob), shown_as) as file:
         if blob.is_file() and blob.stat().st_size == size:
-            _part_path(blob).unlink(missing_ok=True)
+            _part_path(blob).unlink()
             return
         part = _Part(file, bar)
         # If what an earlier process left turns out to be bad, one more try starts from nothing.
@@ -53,7 +48,6 @@ class _Part:
 
     def __init__(self, file: SyncedFile, bar: Bar) -> None:
         self._file, self._bar = file, bar
-        file.seek(0)
         self.hash = hashlib.file_digest(file, "sha256")
         self.size = file.tell()
 
@@ -65,7 +59,8 @@ class _Part:
 
     def start_again(self) -> None:
         self._bar.advance(-self.size)
-        self._file.truncate(0)
+        self._file.seek(0)
+        self._file.truncate()
         self.hash, self.size = hashlib.sha256(), 0
 
 

@@ -95,9 +95,9 @@ class Runner(Generic[Model]):
         if self._folder is not None:
             try:
                 self._folder.mkdir(exist_ok=True)
-                write_whole(self._path(job, part), _encoded(results))
             except OSError as error:
                 raise WoodstarError(f"{self._folder} can't be written: {error.strerror}.") from None
+            write_whole(self._path(job, part), _encoded(results), disposable=True)
 
 
 def _spelled(value: object) -> bytes:

@@ -45,25 +45,22 @@ class Writer(ABC):
 @contextmanager
 def open_writer(name: str, specs: Sequence[TensorSpec]) -> Iterator[Writer]:
     """The file appears, or is replaced, only when it is whole."""
-    path = Path(name).resolve()  # a link stays, and its target is replaced
-    kind = FORMATS.get(Path(name).suffix.lower())
-    if kind is None or (path.exists() and not path.is_file()):
+    path = Path(name)
+    kind = FORMATS.get(path.suffix.lower())
+    if kind is None:
         raise WoodstarError(
             f"{name} can't be the output. Name a file that ends in .csv, .tsv, .jsonl, .npz or .parquet."
         )
-    try:
-        with writing_whole(path) as file, ExitStack() as stack:
-            writer: Writer
-            if kind == "npz":
-                writer = NpzWriter(specs, file, lambda: stack.enter_context(tempfile.TemporaryFile(dir=path.parent)))
-            elif kind == "parquet":
-                writer = _ParquetWriter(specs, file, stack)
-            else:
-                writer = text_writer(kind, specs, lambda text: file.write(text.encode(errors="backslashreplace")))
-            yield writer
-            writer.finish()
-    except OSError as error:
-        raise WoodstarError(f"{name} was not written: {error.strerror or error}.") from None
+    with writing_whole(path) as file, ExitStack() as stack:
+        writer: Writer
+        if kind == "npz":
+            writer = NpzWriter(specs, file, lambda: stack.enter_context(tempfile.TemporaryFile(dir=path.parent)))
+        elif kind == "parquet":
+            writer = _ParquetWriter(specs, file, stack)
+        else:
+            writer = text_writer(kind, specs, lambda text: file.write(text.encode(errors="backslashreplace")))
+        yield writer
+        writer.finish()
 
 
 def text_writer(kind: str, specs: Sequence[TensorSpec], put: Callable[[str], object]) -> Writer:

@@ -60,7 +60,4 @@ FORMATS: dict[str, Callable[[Vocab, Path], bytes]] = {
 def save(vocab: Vocab, path: Path) -> None:
     """Any other ending gets the image."""
     data = FORMATS.get(path.suffix.lower(), _image)(vocab, path)
-    try:
-        write_whole(path, data)
-    except OSError as error:
-        raise WoodstarError(f"Cannot write {path}: {error.strerror}.") from None
+    write_whole(path, data)

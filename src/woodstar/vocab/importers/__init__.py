@@ -29,7 +29,7 @@ def build_image(path: Path) -> bytes:
 
 def _from_file(path: Path, config: folder.Config | None) -> bytes:
     file = SourceFile(path)
-    start, suffix = file.read(0, min(file.size, 64)).tobytes(), path.suffix.lower()
+    start, suffix = file.start(64), path.suffix.lower()
     if start.startswith(b"GGUF") or suffix == ".gguf":
         metadata = read_gguf(path).metadata
         with _naming(path):

@@ -4,8 +4,8 @@ import threading
 
 import pytest
 
-from woodstar.store import synced_file
-from woodstar.store.synced_file import SyncedFile
+from woodstar.formats import synced_file
+from woodstar.formats.synced_file import SyncedFile
 
 
 @pytest.fixture

@@ -1,9 +1,10 @@
 """A large file that goes to the disk as it is written."""
 
 import os
+from collections.abc import Callable
 from io import BufferedRandom, FileIO
 from pathlib import Path
-from threading import Thread
+from threading import Lock, Thread
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -17,27 +18,39 @@ class SyncedFile(BufferedRandom):
     while the next is written, and the writer never gets further ahead than that.
     """
 
-    def __init__(self, path: Path, mode: str) -> None:
-        super().__init__(FileIO(os.fspath(path), mode))
+    def __init__(self, path: Path, mode: str, opener: Callable[[str, int], int] | None = None) -> None:
+        super().__init__(FileIO(os.fspath(path), mode, opener=opener))
+        self._counting = Lock()
         self._unsynced = 0
         self._syncing: Thread | None = None
         self._error: OSError | None = None
 
     def write(self, data: "ReadableBuffer") -> int:
         count = super().write(data)
-        self._unsynced += count
-        if self._unsynced >= SYNC_BYTES:
-            self._wait()
-            thread = Thread(target=self._sync_behind, args=[self.fileno()], daemon=True)
-            thread.start()
-            self._unsynced, self._syncing = 0, thread
+        self._count(count)
         return count
+
+    def write_at(self, offset: int, data: memoryview) -> None:
+        """Past the buffer, and from any number of threads at once."""
+        while data:  # a disk that fills up takes a part, and fails only the next time
+            count = os.pwrite(self.fileno(), data, offset)
+            self._count(count)
+            data, offset = data[count:], offset + count
 
     def sync(self) -> None:
         """Returns once all that was written is on the disk."""
         self.flush()
         self._wait()
         os.fsync(self.fileno())
+
+    def _count(self, written: int) -> None:
+        with self._counting:
+            self._unsynced += written
+            if self._unsynced >= SYNC_BYTES:
+                self._wait()
+                thread = Thread(target=self._sync_behind, args=[self.fileno()], daemon=True)
+                thread.start()
+                self._unsynced, self._syncing = 0, thread
 
     def _sync_behind(self, descriptor: int) -> None:
         try:
