@@ -1,6 +1,6 @@
 """How a module of this folder declares its cases.
 
-A case is a generator. It makes its input in the folder that it is given, yields the call to measure, and then cleans up.
+A case is a generator. It makes its input in the folder that it is given, yields the call to measure, and cleans up.
 """
 
 import subprocess
