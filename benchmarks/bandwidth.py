@@ -25,6 +25,7 @@ def rows(options: argparse.Namespace) -> Iterator[list[str]]:
                 rates.append(bench.decode_rate(llm, 128) * per_token)
                 limits.append(measure_limits(options.threads).bytes_read)
         shares = [rate / statistics.mean(limits[i : i + 2]) for i, rate in enumerate(rates)]
+        common.record(f"share of the bandwidth, {file}", *shares)
         speeds = (f"{statistics.median(each) / 1e9:.1f}" for each in (rates, limits))
         yield [file, f"{per_token / 1e6:.0f}", *speeds, common.with_spread(shares)]
 

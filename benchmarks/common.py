@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import statistics
 import subprocess
 from collections.abc import Iterable, Sequence
@@ -11,6 +12,8 @@ from typing import Any
 from woodstar.runtime import _native
 
 HUB_NAMES = {"smol": "HuggingFaceTB/SmolLM2-135M-Instruct", "granite": "ibm-granite/granite-3.1-1b-a400m-instruct"}
+PEERS = Path.home() / ".cache/woodstar-peers"
+FIGURES_VARIABLE = "WOODSTAR_BENCHMARK_FIGURES"
 FILES = [f"{model}-{type}" for model in HUB_NAMES for type in ("q8_0", "q4_0", "q4_k_m")]
 
 
@@ -19,7 +22,7 @@ def make_parser(description: str | None, files: Sequence[str] = tuple(FILES)) ->
     parser.add_argument(
         "--peers",
         type=Path,
-        default=Path.home() / ".cache/woodstar-peers",
+        default=PEERS,
         help="a folder with venv/ (llama-cpp-python, torch, transformers) and models/ (the GGUF files)",
     )
     parser.add_argument("--files", nargs="+", default=files, help="names in models/, without .gguf")
@@ -54,6 +57,13 @@ def describe_machine(threads: int) -> str:
 
 def with_spread(values: Sequence[float], digits: int = 2) -> str:
     return f"{statistics.median(values):.{digits}f} ({min(values):.{digits}f} to {max(values):.{digits}f})"
+
+
+def record(name: str, *values: float) -> None:
+    """Hands the median to `python -m benchmarks`, if that is what runs this benchmark."""
+    if path := os.environ.get(FIGURES_VARIABLE):
+        with Path(path).open("a") as file:
+            print(json.dumps([name, statistics.median(values)]), file=file)
 
 
 def print_table(head: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -32,7 +32,7 @@ def rows(options: argparse.Namespace) -> Iterator[list[str]]:
         path = common.model_path(options, file)
         plain, drafting = (woodstar.LLM(path, threads=options.threads, speculate=way) for way in (None, "ngram"))
         cells = []
-        for task in TASKS.values():
+        for name, task in TASKS.items():
             ratios = []
             for number in range(options.rounds):
                 order = (plain, drafting) if number % 2 else (drafting, plain)
@@ -41,6 +41,7 @@ def rows(options: argparse.Namespace) -> Iterator[list[str]]:
                 if done[plain].token_ids != done[drafting].token_ids:
                     raise SystemExit(f"Speculation changed an answer of {file}.")
                 ratios.append(done[plain].usage.decode_seconds / done[drafting].usage.decode_seconds)
+            common.record(f"speculation on a task that {name}, {file}", *ratios)
             cells.append(common.with_spread(ratios))
         yield [file, *cells]
 

@@ -119,6 +119,8 @@ def table_rows(rates: Rates, peer: str, cell: str) -> Iterator[list[str]]:
         medians.append(statistics.median(found))
         speeds = (f"{statistics.median(each):.1f}" for each in (rates[file]["woodstar"][cell][""], theirs))
         yield [file, *speeds, common.with_spread(found), flags]
+    common.record(f"{cell} over {peer}", statistics.geometric_mean(medians))
+    common.record(f"{cell} over {peer}, lowest file", min(medians))
     yield ["geometric mean", "", "", f"{statistics.geometric_mean(medians):.2f}", ""]
 
 

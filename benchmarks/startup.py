@@ -47,6 +47,8 @@ def rows(options: argparse.Namespace) -> Iterator[list[str]]:
         rounds = [(watch(ours)[0], watch(theirs)[0]) for _ in range(options.rounds + 1)][1:]
         peak = watch([*run, "--raw", "--ignore-eos", "-n", NEW_TOKENS, "-p", LONG_PROMPT])[1]
         sizes = path.stat().st_size, kv_bytes(path)
+        common.record(f"time to the first token over llama.cpp's, {file}", *(a / b for a, b in rounds))
+        common.record(f"MB beyond the file and the KV cache, {file}", (peak - sum(sizes)) / 1e6)
         times = (f"{statistics.median(each):.2f}" for each in zip(*rounds, strict=True))
         yield [file, *times, *(f"{size / 1e6:,.0f}" for size in (peak, *sizes, peak - sum(sizes)))]
 

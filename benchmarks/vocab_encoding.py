@@ -7,7 +7,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from benchmarks.common import describe_machine, print_table, run_for_json, with_spread
+from benchmarks.common import describe_machine, print_table, record, run_for_json, with_spread
 from woodstar import Vocab
 from woodstar.store import resolve
 
@@ -20,6 +20,8 @@ def opening(options, image, tokenizer):
         ours.append(1000 * run_for_json([sys.executable, PEER, "woodstar", image])["first_word"])
         theirs.append(1000 * run_for_json([sys.executable, PEER, "tokenizers", tokenizer])["load"])
     ratios = [b / a for a, b in zip(ours, theirs, strict=True)]
+    record("ms to open a vocabulary", *ours)
+    record("opening over tokenizers", *ratios)
     head = "Open and encode a word, ms", "tokenizers 0.23 loads, ms", "Ratio"
     print_table(head, [(with_spread(ours), with_spread(theirs, 0), with_spread(ratios, 0))])
 
@@ -35,6 +37,7 @@ def speed(options, image, tokenizer):
             name: "" if one["ids"] == rounds[0]["woodstar"]["ids"] else ", other ids" for name, one in rounds[0].items()
         }
         ratios = [ours / max(theirs) for ours, *theirs in zip(*rates.values(), strict=True)]
+        record(f"encoding {text.stem} over the fastest peer", *ratios)
         return text.name, *(with_spread(rates[name], 0) + notes[name] for name in commands), with_spread(ratios)
 
     print_table(("MB/s", *commands, "Ratio to each round's fastest"), map(row, options.texts))
@@ -51,7 +54,9 @@ def pieces(options, image, tokenizer):
 
     def row(name):
         texts = ["".join(rng.choices(alphabets[name], k=size)) for size in sizes]
-        return name, *(f"{min(map(nanoseconds_per_byte, [text] * 3)):.0f}" for text in texts)
+        times = [min(map(nanoseconds_per_byte, [text] * 3)) for text in texts]
+        record(f"time for a byte in a piece 16 times as long, {name}", times[-1] / times[0])
+        return name, *(f"{each:.0f}" for each in times)
 
     print_table(("One piece, ns per byte", *(f"{size:,} characters" for size in sizes)), map(row, alphabets))
 

@@ -12,7 +12,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from benchmarks.common import describe_machine, print_table, with_spread
+from benchmarks.common import describe_machine, print_table, record, with_spread
 
 PEER = Path(__file__).parent / "peers" / "trainer_peer.py"
 SIZE = 30000
@@ -46,6 +46,8 @@ def speed(options, folder):
         ours.append(build([options.corpus], folder / "ours.json", "--language", "en"))
         theirs.append(measure(options.peer_python, PEER, "gigabpe", options.corpus, SIZE, folder / "theirs.json"))
     ratios = [[a / b for a, b in zip(*pair, strict=True)] for pair in zip(ours, theirs, strict=True)]
+    record("training time over gigabpe's", *(seconds for seconds, _, _ in ratios))
+    record("training memory over gigabpe's", *(peak for _, _, peak in ratios))
     ratio_row = "Ratio", *map(with_spread, zip(*ratios, strict=True))
     print_table(HEAD, [row("Woodstar", ours), row("gigabpe", theirs), ratio_row])
 

@@ -48,6 +48,9 @@ def instructions(options: argparse.Namespace) -> None:
     """Instructions for a malloc and a free of 64 bytes, by callgrind."""
     with small_objects() as program:
         counts = {name: instructions_per_call(program, runs.preload(name)) for name in options.allocators}
+    if ours := counts.get(runs.OURS):
+        common.record("instructions for a malloc", round(ours[0], 1))
+        common.record("instructions for a malloc and its free", round(sum(ours), 1))
     rows = ([name, *(f"{count:.1f}" for count in (*pair, sum(pair)))] for name, pair in counts.items())
     common.print_table(["Instructions", "malloc", "free", "Both"], rows)
 
@@ -59,7 +62,8 @@ def objects(options: argparse.Namespace) -> None:
         for load, operations in OPERATIONS.items():
             for threads in (options.threads, 4 * options.threads):
                 done = runs.alternate(options, partial(runs.run, command=[program, load, threads, operations]))
-                yield runs.table_row(f"{load}, {threads} threads", runs.figures(done, suite.wall_time), 2)
+                name, seconds = f"{load}, {threads} threads", runs.figures(done, suite.wall_time)
+                yield runs.table_row(name, seconds, 2, record_as=f"allocator's time over the best peer's, {name}")
 
     with small_objects() as program:
         common.print_table(["Seconds", *options.allocators, "Ours / best peer"], rows(program))
@@ -72,8 +76,12 @@ def printed(done: dict[str, list[runs.Run]], key: str) -> runs.Figures:
 def tensors(options: argparse.Namespace) -> None:
     """Seconds for NumPy arrays, and the memory held afterwards."""
     done = runs.alternate(options, partial(runs.run, command=[sys.executable, HERE / "tensors.py", options.threads]))
+    if held := printed(done, "held_mb").get(runs.OURS):
+        common.record("MB held after tensors", *held)
     rows = [
-        runs.table_row("Seconds", printed(done, "seconds"), 2),
+        runs.table_row(
+            "Seconds", printed(done, "seconds"), 2, record_as="allocator's time over the best peer's, tensors"
+        ),
         runs.table_row("Peak MB", runs.figures(done, lambda run: run.peak_mb), 0),
         runs.table_row("MB held two seconds later", printed(done, "held_mb"), 0),
     ]

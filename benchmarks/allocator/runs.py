@@ -67,14 +67,18 @@ def figures(runs: dict[str, list[T]], figure: Callable[[T], float]) -> Figures:
     return {name: list(map(figure, each)) for name, each in runs.items()}
 
 
-def ratio(row: Figures, rivals: Iterable[str]) -> str:
+def ratios(row: Figures, rivals: Iterable[str]) -> list[float]:
     """Ours over the rival with the lowest median, round by round."""
     present = [row[name] for name in rivals if name in row]
     if not present or OURS not in row:
-        return ""
+        return []
     best = min(present, key=statistics.median)
-    return common.with_spread([ours / theirs for ours, theirs in zip(row[OURS], best, strict=True)])
+    return [ours / theirs for ours, theirs in zip(row[OURS], best, strict=True)]
 
 
-def table_row(name: str, row: Figures, digits: int, rivals: Iterable[str] = PEERS) -> list[str]:
-    return [name, *(f"{statistics.median(each):.{digits}f}" for each in row.values()), ratio(row, rivals)]
+def table_row(name: str, row: Figures, digits: int, rivals: Iterable[str] = PEERS, record_as: str = "") -> list[str]:
+    found = ratios(row, rivals)
+    if found and record_as:
+        common.record(record_as, *found)
+    medians = (f"{statistics.median(each):.{digits}f}" for each in row.values())
+    return [name, *medians, common.with_spread(found) if found else ""]

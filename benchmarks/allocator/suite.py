@@ -65,5 +65,7 @@ def suite(options: argparse.Namespace) -> None:
             name: list(map(geometric_mean, zip(*(row[name] for row in table.values()), strict=True)))
             for name in options.allocators
         }
-        rows = (runs.table_row(name, row, digits) for name, row in table.items())
+        *programs, mean = table.items()
+        rows = [runs.table_row(*program, digits) for program in programs]
+        rows.append(runs.table_row(*mean, digits, record_as=f"mimalloc-bench over the best peer, {figure}"))
         common.print_table([figure, *options.allocators, "Ours / best peer"], rows)

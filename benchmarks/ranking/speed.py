@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 import woodstar
-from benchmarks.common import describe_machine, print_table, with_spread
+from benchmarks.common import describe_machine, print_table, record, with_spread
 from benchmarks.peers import ranking_peer
 from benchmarks.ranking import zoo
 from woodstar.ranking.profiling import profiled
@@ -60,13 +60,15 @@ def compare(options, name):
             with profiled(program) as profile:
                 program.run(requests[0])
             at_peak = profile.operations / statistics.median(peaks)
+            ratios = [peer / own for peer, own in zip(theirs[fastest], ours, strict=True)]
+            record(f"{name} at batch {batch} over the fastest peer", *ratios)
             yield (
                 name,
                 batch,
                 fastest,
                 f"{1e3 * statistics.median(theirs[fastest]):.3f}",
                 f"{1e3 * statistics.median(ours):.3f}",
-                with_spread([peer / own for peer, own in zip(theirs[fastest], ours, strict=True)]),
+                with_spread(ratios),
                 f"{at_peak / statistics.median(ours):.0%} of {statistics.median(peaks) / 1e9:.0f}",
             )
 

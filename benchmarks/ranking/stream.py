@@ -12,7 +12,7 @@ from time import perf_counter
 import numpy as np
 
 import woodstar
-from benchmarks.common import describe_machine, print_table
+from benchmarks.common import describe_machine, print_table, record
 from benchmarks.ranking import zoo
 
 REQUESTS = 200
@@ -41,7 +41,10 @@ def measure(options, name):
             np.testing.assert_equal(program.run(request), before)
     new, repeat = np.reshape(times, (-1, 2)).T
     figures = np.median(new), np.median(repeat), new[0], max(times)
-    return [name, f"{np.mean(new < 3 * repeat + 5):.1%}", *(f"{figure:.1f}" for figure in figures)]
+    prompt = np.mean(new < 3 * repeat + 5)
+    record(f"share of new shapes that do not wait, {name}", prompt)
+    record(f"ms for the slowest new shape, {name}", max(times))
+    return [name, f"{prompt:.1%}", *(f"{figure:.1f}" for figure in figures)]
 
 
 def main():
