@@ -9,7 +9,8 @@ from time import sleep
 from benchmarks.common import describe_machine, print_table
 from benchmarks.peers.ranking_peer import median_seconds
 from benchmarks.ranking import zoo
-from woodstar.ranking.program import Program, without_passes
+from woodstar.ranking.ranker import Ranker
+from woodstar.ranking.recipe import Recipe
 
 PARTS = {
     "Sparse fusion": ["fuse-bags", "fuse-padded-bags", "merge-bags"],
@@ -31,8 +32,8 @@ TABLE_TYPES = ("f16", "int8")
 
 def compare(options, name):
     path, threads = zoo.model_path(options, name), options.threads
-    programs = [without_passes(passes)(path, threads=threads) for passes in [[], *PARTS.values()]]
-    programs += [Program(path, threads=threads, table_type=each) for each in TABLE_TYPES]
+    programs = [Ranker(path, Recipe(disabled_passes=passes), threads=threads) for passes in [[], *PARTS.values()]]
+    programs += [Ranker(path, Recipe(table_type=each), threads=threads) for each in TABLE_TYPES]
     for program in programs:
         program.wait()
     sleep(0.2)  # for the tables' pages to be mapped

@@ -57,7 +57,7 @@ def compare(options, name):
                 ours.append(ranking_peer.median_seconds(program.run, requests, options.seconds))
                 peaks.append(_native.measure_limits(options.threads, 0)[2])
             fastest = min(theirs, key=lambda framework: statistics.median(theirs[framework]))
-            with profiled(program) as profile:
+            with profiled(program._ranker) as profile:
                 program.run(requests[0])
             at_peak = profile.operations / statistics.median(peaks)
             ratios = [peer / own for peer, own in zip(theirs[fastest], ours, strict=True)]

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import pytest
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
@@ -26,8 +27,7 @@ def save(folder, text, opset=20, **weights):
 
 def reference(path):
     """ONNX Runtime, as a function like `Program.run`."""
-    import onnxruntime
-
+    onnxruntime = pytest.importorskip("onnxruntime")
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 3
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL

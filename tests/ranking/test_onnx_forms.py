@@ -7,6 +7,8 @@ from tests.ranking.onnx_forms import FORMS
 from tests.ranking.onnx_text import parse, reference, save
 from woodstar import Program, WoodstarError
 from woodstar.compiler import RANKING_PASS_NAMES
+from woodstar.ranking.ranker import Ranker
+from woodstar.ranking.recipe import Recipe
 
 
 def random_requests(form):
@@ -25,11 +27,10 @@ def random_requests(form):
 
 @pytest.mark.parametrize("disabled", [(), RANKING_PASS_NAMES], ids=["passes", "no passes"])
 @pytest.mark.parametrize("name", FORMS)
-def test_one_plan_agrees_with_onnx_runtime_at_every_size(name, disabled, tmp_path, monkeypatch, no_cache):
+def test_one_plan_agrees_with_onnx_runtime_at_every_size(name, disabled, tmp_path, no_cache):
     form = FORMS[name]
-    monkeypatch.setattr(Program, "_disabled_passes", disabled)
     path = save(tmp_path, form.text, form.opset, **form.weights)
-    program, expected = Program(path), reference(path)
+    program, expected = Ranker(path, Recipe(disabled_passes=disabled)), reference(path)
     for request in form.requests or random_requests(form):
         assert_matches(program.run(request), expected(request))
 

@@ -1,6 +1,8 @@
+import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict
 
 import numpy as np
 import onnx
@@ -9,6 +11,7 @@ import pytest
 from tests.ranking.cases import assert_matches, count_compilations
 from tests.ranking.onnx_text import EXAMPLE, reference, save
 from woodstar import Program, WoodstarError
+from woodstar.compiler.builder.public import METHODS
 
 MODEL = EXAMPLE / "model.onnx"
 REQUEST = {"item": [0, 4], "discount": [0, 0], "viewed": [1, 2, 1, 2], "viewed_offsets": [0, 2]}
@@ -119,6 +122,20 @@ def test_wrong_calls_are_explained(program, tmp_path):
             call()
 
 
+def test_a_signature_shows_only_names_types_and_shapes(tmp_path):
+    program = Program(save(tmp_path, "(string[n, ?] x) => (string[n, ?] y) { y = Identity(x) }"))
+    port = {"dtype": "string", "shape": ("n", None)}
+    assert {name: asdict(each) for name, each in program.signatures.items()} == {
+        "serving_default": {"inputs": ({"name": "x", **port},), "outputs": ({"name": "y", **port},)}
+    }
+
+
+def test_the_docs_list_the_builders_public_methods():
+    page = (EXAMPLE.parents[1] / "docs" / "ranking.md").read_text()
+    table = page.partition("| Kind | Methods |")[2].partition("\n\n")[0]
+    assert set(re.findall(r"`(\w+)[`(]", table)) == set(METHODS)
+
+
 def test_empty_lists_are_an_empty_batch(program):
     assert_matches(program.run(dict.fromkeys(REQUEST, ())), {"score": np.empty(0, np.float32)})
 
@@ -227,6 +244,7 @@ def test_users_define_missing_and_custom_ops(tmp_path):
         (lambda g, x: None, "your definition returned None"),
         (lambda g, x: (x, None), "your definition returned None"),
         (lambda g, x: (x, x) if x > 0 else (x, -x), "neither true nor false"),
+        (lambda g, x: g.weight("w", "float32", [2]), "has no attribute 'weight'"),
         ("spread", "must map each op's type to a function"),
     ],
 )

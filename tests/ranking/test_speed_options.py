@@ -14,7 +14,7 @@ from tests.ranking.onnx_text import EXAMPLE, save
 from woodstar import Program, WoodstarError
 from woodstar.ranking import generation
 from woodstar.ranking.profiling import profiled
-from woodstar.ranking.program import REQUESTS_BEFORE_GENERATING
+from woodstar.ranking.ranker import REQUESTS_BEFORE_GENERATING
 from woodstar.runtime import _native
 from woodstar.runtime.assembler import TARGETS
 
@@ -30,7 +30,7 @@ def model(tmp_path, own_cache):
 
 
 def kernels(program):
-    with profiled(program) as profile:
+    with profiled(program._ranker) as profile:
         program.run(X)
     return list(profile.stages)
 
@@ -49,7 +49,7 @@ def test_kernels_arrive_in_the_background_at_the_lowest_priority_and_are_cached(
 
     script = f"""import sys, woodstar; program = woodstar.Program({str(model)!r}); program.wait()
 from woodstar.ranking.profiling import profiled
-with profiled(program) as profile: program.run({{"x": [1]}})
+with profiled(program._ranker) as profile: program.run({{"x": [1]}})
 print(*profile.stages, {{"xdsl", "llvmlite"}} & sys.modules.keys())"""
     warm = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
     assert warm.stdout == "generated tanh,mul set()\n"
@@ -58,7 +58,7 @@ print(*profile.stages, {{"xdsl", "llvmlite"}} & sys.modules.keys())"""
 @generates
 def test_damaged_code_is_not_run_but_made_again(model):
     Program(model).wait()
-    path = Program(model)._open_contexts().generation._entry.find()
+    path = Program(model)._ranker.contexts().generation._entry.find()
     path.chmod(0o600)
     path.write_bytes(path.read_bytes()[:-20] + bytes(20))
     program = Program(model)
@@ -123,7 +123,7 @@ def test_a_narrow_table_is_within_half_a_step_of_each_row(tmp_path, own_cache, t
         found = program.run({"ids": np.arange(-300, 0)})["y"]
         assert (np.abs(found - table) <= 1.001 * error * np.abs(table).max(1, keepdims=True)).all()
         assert (found != table).any()
-        assert program._weight_bytes == 300 * row_bytes
+        assert program._ranker.weight_bytes == 300 * row_bytes
     np.testing.assert_array_equal(Program(model).run({"ids": [5]})["y"], table[5:6])
     with pytest.raises(WoodstarError, match=r"The id 300 is out of range.*'ids'"):
         program.run({"ids": [300]})

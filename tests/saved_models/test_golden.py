@@ -14,12 +14,12 @@ from woodstar.compiler.frontends.tensorflow import OPS, import_tensorflow
 from woodstar.compiler.frontends.tensorflow.model import read_model
 from woodstar.compiler.ir.evaluator import evaluate
 from woodstar.formats.tensorflow_tensors import as_array
-from woodstar.ranking.program import without_passes
+from woodstar.ranking.ranker import Ranker
+from woodstar.ranking.recipe import Recipe
 
 CASES = golden_cases()
 
-
-Unoptimised = without_passes(RANKING_PASS_NAMES)
+UNOPTIMISED = Recipe(disabled_passes=RANKING_PASS_NAMES)
 
 
 def evaluator(path):
@@ -33,7 +33,11 @@ def evaluator(path):
     return run
 
 
-RUNNERS = {"program": lambda x: Program(x).run, "no_passes": lambda x: Unoptimised(x).run, "evaluator": evaluator}
+RUNNERS = {
+    "program": lambda x: Program(x).run,
+    "no_passes": lambda x: Ranker(x, UNOPTIMISED).run,
+    "evaluator": evaluator,
+}
 
 
 @pytest.mark.parametrize("runner", RUNNERS)

@@ -31,7 +31,7 @@ def test_a_signature_that_trains_is_left_out(copy_of, capsys):
 
 def test_a_sparse_argument_is_a_bag_and_its_last_row_may_be_empty(golden):
     program = Program(golden / "signatures" / "saved_model")
-    assert program.signatures["pooled"].bags == (Bag("ids", "ids_1", "ids", "ids_2"),)
+    assert program._ranker.signatures["pooled"].bags == (Bag("ids", "ids_1", "ids", "ids_2"),)
     found = program.run({"ids": INDICES, "ids_1": VALUES, "ids_2": [4, 2]}, signature="pooled")
     np.testing.assert_allclose(found["pooled"], mean_of_bags(golden))
 

@@ -15,7 +15,7 @@ from woodstar.formats.quants import QUANTS
 if TYPE_CHECKING:
     from woodstar.llm import LLM
     from woodstar.llm.options import GenerationOptions
-    from woodstar.ranking import Program
+    from woodstar.ranking.ranker import Ranker
     from woodstar.ranking.recipe import Recipe
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -182,13 +182,10 @@ class RankingOptions:
             read_ops(self.ops or ()), read_patterns(self.patterns or ()), self.table_type, self.disabled or ()
         )
 
-    def load(self, model: str, threads: int | None = None) -> "Program":
-        from woodstar.ranking.program import without_passes
+    def load(self, model: str, threads: int | None = None) -> "Ranker":
+        from woodstar.ranking.ranker import Ranker
 
-        recipe = self.recipe()
-        return without_passes(recipe.disabled_passes)(
-            model, threads=threads, ops=recipe.ops, patterns=recipe.patterns, table_type=recipe.table_type
-        )
+        return Ranker(model, self.recipe(), threads=threads)
 
 
 @dataclass(frozen=True)

@@ -10,10 +10,10 @@ from woodstar.cli import output
 from woodstar.cli.options import RankingOptions
 from woodstar.cli.profiles import cost_table
 from woodstar.progress import note
-from woodstar.ranking import Program
 from woodstar.ranking.batch.samples import sample_requests
 from woodstar.ranking.profiling import Request, latencies, profiled
-from woodstar.ranking.program import choose_signature
+from woodstar.ranking.ranker import Ranker
+from woodstar.ranking.requests import choose_signature
 from woodstar.runtime import _native
 from woodstar.store.sizes import show_size
 
@@ -21,17 +21,17 @@ _RUN_SECONDS = 0.3
 
 
 @contextmanager
-def showing_profile(program: Program, *, wanted: bool) -> Iterator[None]:
+def showing_profile(ranker: Ranker, *, wanted: bool) -> Iterator[None]:
     if not wanted:
         yield
         return
-    with profiled(program) as profile:
+    with profiled(ranker) as profile:
         yield
     note(cost_table("Kernel", profile.stages))
 
 
 def bench_ranking(
-    program: Program,
+    ranker: Ranker,
     file: str | None,
     *,
     batch_size: int | None,
@@ -40,40 +40,40 @@ def bench_ranking(
     profile: bool,
     as_json: bool,
 ) -> None:
-    requests = sample_requests(program, file, batch_size, signature)
+    requests = sample_requests(ranker, file, batch_size, signature)
     if file is None:
         note("The rows are made up, and every id is 0. For the real cost of lookups, give rows with --input.")
-    program.wait()
-    rows = float(np.mean([_rows(program, request, signature) for request in requests]))
-    times = np.array(latencies(program, requests, _RUN_SECONDS * repetitions, signature))
+    ranker.wait()
+    rows = float(np.mean([_rows(ranker, request, signature) for request in requests]))
+    times = np.array(latencies(ranker, requests, _RUN_SECONDS * repetitions, signature))
     median, slow, worst = np.percentile(times, [50, 99, 100]).tolist()
-    level, threads = _native.kernel_levels()[-1], program._open_contexts().threads
-    facts: dict[str, object] = {"model": program._name, "kernels": level, "threads": threads, "requests": len(times)}
+    level, threads = _native.kernel_levels()[-1], ranker.threads
+    facts: dict[str, object] = {"model": ranker.name, "kernels": level, "threads": threads, "requests": len(times)}
     facts |= {"rows_per_request": rows, "rows_per_second": (rate := rows / float(times.mean()))}
     facts |= {"seconds": {"median": median, "p99": slow, "worst": worst}}
     if profile:
-        with profiled(program) as costs:
-            count = len(latencies(program, requests, _RUN_SECONDS, signature))
+        with profiled(ranker) as costs:
+            count = len(latencies(ranker, requests, _RUN_SECONDS, signature))
         facts["profile"] = {"requests": count, **asdict(costs)}
     if as_json:
         output.write_json(facts)
         return
-    output.write(f"{program._name}: {level}, {output.counted(threads, 'thread')}, {len(times):,} requests\n")
+    output.write(f"{ranker.name}: {level}, {output.counted(threads, 'thread')}, {len(times):,} requests\n")
     figures = f"{rows:,.0f}", f"{rate:,.0f}", *(f"{1e3 * seconds:,.3f}" for seconds in (median, slow, worst))
     output.write_table([("Rows a request", "Rows/s", "Median ms", "99% ms", "Worst ms"), figures], right=range(5))
     if profile:
         note(cost_table(f"Kernel, {output.counted(count, 'request')}", costs.stages))
 
 
-def _rows(program: Program, request: Request, signature: str | None) -> int:
-    first = choose_signature(program.signatures, signature).outputs[0].name
-    return len(np.atleast_1d(program.run(request, signature=signature)[first]))
+def _rows(ranker: Ranker, request: Request, signature: str | None) -> int:
+    first = choose_signature(ranker.signatures, signature).outputs[0].name
+    return len(np.atleast_1d(ranker.run(request, signature=signature)[first]))
 
 
-def compare_tables(model: str, narrow: Program, options: RankingOptions, file: str | None) -> None:
+def compare_tables(model: str, narrow: Ranker, options: RankingOptions, file: str | None) -> None:
     """With the model as it is."""
     with replace(options, table_type="auto").load(model) as exact:
-        output.write(f"Weights: {show_size(exact._weight_bytes)}, and {show_size(narrow._weight_bytes)} ")
+        output.write(f"Weights: {show_size(exact.weight_bytes)}, and {show_size(narrow.weight_bytes)} ")
         output.write(f"with tables in {options.table_type}.\n")
         if file is None:
             note("To see how much that changes the scores, give some rows with --input.")

@@ -24,8 +24,8 @@ def tune_model(
     from woodstar.runtime.selection import ROW_CLASSES
     from woodstar.store import resolve_ranking
 
-    with compiling.load(model, threads) as program:
-        tuned = {str(shape): tune(shape, program._open_contexts().threads) for shape in program._products}
+    with compiling.load(model, threads) as ranker:
+        tuned = {str(shape): tune(shape, ranker.threads) for shape in ranker.products}
     if not tuned:
         raise WoodstarError(f"{model} has nothing to tune: it is a bundle, or has no product with constant weights.")
     store_choices(resolve_ranking(model), {shape: each.methods for shape, each in tuned.items()})

@@ -21,8 +21,7 @@ from woodstar.ranking.batch.running import Results, Runner
 from woodstar.ranking.batch.scoring import Job, kept_fields, require_other_output
 from woodstar.ranking.batch.table import TEXT, Chunk, Places, Table, even_cells
 from woodstar.ranking.batch.writers import Writer, open_writer
-from woodstar.ranking.program import choose_outputs
-from woodstar.ranking.requests import show_names
+from woodstar.ranking.requests import choose_outputs, show_names
 
 PART_ROWS = 64  # twice what a step decodes, so that short answers make room for others
 

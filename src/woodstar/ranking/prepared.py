@@ -97,11 +97,11 @@ class Prepared:
 
 
 def signatures_as_json(signatures: Mapping[str, Signature]) -> Any:
-    return json.loads(json.dumps(list(map(asdict, signatures.values())), default=_encode_value))
+    return [asdict(signature, dict_factory=_with_plain_default) for signature in signatures.values()]
 
 
 def _read_signatures(listed: Any) -> dict[str, Signature]:
-    return {each["name"]: _signature(**each) for each in json.loads(json.dumps(listed), object_hook=_decode_value)}
+    return {each["name"]: _signature(**each) for each in listed}
 
 
 def write_pieces(file: BinaryIO, pieces: list[bytes | Bytes]) -> None:
@@ -113,18 +113,30 @@ def _padding(size: int) -> bytes:
     return bytes(-size % ALIGNMENT)
 
 
-def _encode_value(value: Any) -> Any:
-    """An input's default may be bytes, or NumPy's."""
-    return {"latin-1": value.decode("latin-1")} if isinstance(value, bytes) else value.tolist()
+def _with_plain_default(fields: list[tuple[str, Any]]) -> dict[str, Any]:
+    return {name: _encoded(value) if name == "default" else value for name, value in fields}
 
 
-def _decode_value(fields: dict[str, Any]) -> Any:
-    return fields["latin-1"].encode("latin-1") if isinstance(fields.get("latin-1"), str) else fields
+def _encoded(default: Any) -> Any:
+    """JSON has no bytes."""
+    if isinstance(default, list):
+        return list(map(_encoded, default))
+    return {"latin-1": default.decode("latin-1")} if isinstance(default, bytes) else default
+
+
+def _decoded(default: Any) -> Any:
+    if isinstance(default, list):
+        return list(map(_decoded, default))
+    return default["latin-1"].encode("latin-1") if isinstance(default, dict) else default
+
+
+def _specs(listed: list[Any]) -> tuple[TensorSpec, ...]:
+    return tuple(
+        TensorSpec(x["name"], x["dtype"], tuple(x["shape"]), _decoded(x["default"]), _specs(x["features"]))
+        for x in listed
+    )
 
 
 def _signature(name: str, inputs: list[Any], outputs: list[Any], bags: list[Any], merging: Any) -> Signature:
-    def specs(listed: list[Any]) -> tuple[TensorSpec, ...]:
-        return tuple(TensorSpec(**x | {"shape": tuple(x["shape"]), "features": specs(x["features"])}) for x in listed)
-
     roles = merging and tuple(map(tuple, merging))
-    return Signature(name, specs(inputs), specs(outputs), tuple(Bag(**fields) for fields in bags), roles)
+    return Signature(name, _specs(inputs), _specs(outputs), tuple(Bag(**fields) for fields in bags), roles)

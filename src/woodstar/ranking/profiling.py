@@ -7,7 +7,7 @@ from itertools import cycle
 from time import perf_counter
 from typing import Any, TypeAlias
 
-from woodstar.ranking.program import Program
+from woodstar.ranking.ranker import Ranker
 from woodstar.runtime.profiles import StageCost, add_calls
 
 Request: TypeAlias = Mapping[str, Any]
@@ -26,9 +26,9 @@ class Profile:
 
 
 @contextmanager
-def profiled(program: Program) -> Iterator[Profile]:
-    """It is filled in by the end. No other thread may use the program, so that each request gets the same context."""
-    contexts, profile = program._open_contexts(), Profile()
+def profiled(ranker: Ranker) -> Iterator[Profile]:
+    """It is filled in by the end. No other thread may use the ranker, so that each request gets the same context."""
+    contexts, profile = ranker.contexts(), Profile()
     contexts.give_back(context := contexts.take())
     context.start_profile()
     try:
@@ -37,15 +37,13 @@ def profiled(program: Program) -> Iterator[Profile]:
         add_calls(profile.stages, context.stop_profile())
 
 
-def latencies(
-    program: Program, requests: Sequence[Request], seconds: float, signature: str | None = None
-) -> list[float]:
+def latencies(ranker: Ranker, requests: Sequence[Request], seconds: float, signature: str | None = None) -> list[float]:
     """It goes round the requests for that long, and at least once."""
     times, end = list[float](), perf_counter() + seconds
     for request in cycle(requests):
         began = perf_counter()
         if began >= end and len(times) >= len(requests):
             break
-        program.run(request, signature=signature)
+        ranker.run(request, signature=signature)
         times.append(perf_counter() - began)
     return times

@@ -7,9 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from woodstar.errors import WoodstarError
-from woodstar.formats.signature import Signature, TensorSpec
+from woodstar.formats.signature import DEFAULT_SIGNATURE, Signature, TensorSpec
 
 MOST_NAMES = 8  # in a message
+_LONGEST_NAME = 200  # to find a like one for; a client may send megabytes
 
 # By the kind of an input's type: the kinds of arrays that it takes.
 _TAKES = {"f": "fiu", "i": "iu", "u": "iu", "b": "b", "O": "OSUT"}
@@ -32,9 +33,26 @@ def show_names(names: Iterable[object]) -> str:
 def unknown(what: str, name: object, names: Collection[str]) -> WoodstarError:
     from difflib import get_close_matches
 
-    close = get_close_matches(str(name), names, 1, 0.7)
+    close = get_close_matches(str(name)[:_LONGEST_NAME], names, 1, 0.7)
     hint = f"Did you mean {close[0]!r}?" if close else f"It has {show_names(names)}."
     return WoodstarError(f"The model has no {what} {name!r:.80}. {hint}")
+
+
+def choose_signature(signatures: Mapping[str, Signature], name: str | None) -> Signature:
+    if name is None:
+        return signatures.get(DEFAULT_SIGNATURE) or next(iter(signatures.values()))
+    if not isinstance(name, str) or name not in signatures:
+        raise unknown("signature", name, signatures)
+    return signatures[name]
+
+
+def choose_outputs(signature: Signature, wanted: Iterable[str]) -> list[str]:
+    names = [spec.name for spec in signature.outputs]
+    chosen = [wanted] if isinstance(wanted, str) or not isinstance(wanted, Iterable) else list(wanted)
+    for name in chosen:
+        if name not in names:
+            raise unknown("output", name, names)
+    return list(dict.fromkeys(chosen))
 
 
 class Intake:

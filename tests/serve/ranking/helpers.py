@@ -6,6 +6,7 @@ from pathlib import Path
 
 import grpc
 import numpy as np
+import pytest
 
 from tests.ranking.onnx_text import save
 from tests.serve.running import Address, worker_thread
@@ -20,6 +21,10 @@ from woodstar.serve.ranking.schema import MESSAGES
 
 ARCHIVE = Path(__file__).with_name("golden") / "shop.tar.xz"
 SERVICES = {"GetModelStatus": "tensorflow.serving.ModelService", "Check": "grpc.health.v1.Health"}
+
+
+def triton(module="http"):
+    return pytest.importorskip(f"tritonclient.{module}")
 
 
 def write_version(base, number, factor=None):
@@ -67,16 +72,12 @@ class RankingAddress(Address):
 
     @contextmanager
     def triton(self):
-        from tritonclient.http import InferenceServerClient
-
-        with InferenceServerClient(f"127.0.0.1:{self.port}") as client:
+        with triton().InferenceServerClient(f"127.0.0.1:{self.port}") as client:
             yield client
 
     def by_triton(self, name, inputs, binary=True, **options):
-        from tritonclient.http import InferInput
-        from tritonclient.utils import np_to_triton_dtype
-
-        tensors = [InferInput(key, list(x.shape), np_to_triton_dtype(x.dtype)) for key, x in inputs.items()]
+        type_of = triton("utils").np_to_triton_dtype
+        tensors = [triton().InferInput(key, list(x.shape), type_of(x.dtype)) for key, x in inputs.items()]
         for tensor, array in zip(tensors, inputs.values(), strict=True):
             tensor.set_data_from_numpy(array, binary_data=binary)
         with self.triton() as client:

@@ -16,9 +16,10 @@ from tests.ranking.cases import assert_matches, load_npz, zoo_folder
 from tests.ranking.onnx_text import save
 from tests.saved_models.graphs import model_in
 from tests.serve.ranking.helpers import in_thread, write_version
-from woodstar import Program, WoodstarError
+from woodstar import WoodstarError
 from woodstar.compiler import compile_entries
 from woodstar.formats.signature import Signature, TensorSpec
+from woodstar.ranking.ranker import Ranker
 from woodstar.runtime import _native
 from woodstar.runtime.plan import DTYPES
 from woodstar.serve.ranking.batching import Batcher
@@ -49,7 +50,7 @@ def together(program, requests, signature="serving_default"):
 
 def test_rows_of_one_form_run_as_one_and_a_bad_request_fails_alone(tmp_path):
     text = "(int64[n, m] ids, float[k, 1] x) => (float[n, m] y) { rows = Gather(table, ids) y = Mul(rows, x) }"
-    program = Program(save(tmp_path, text, table=np.arange(10, dtype=np.float32)))
+    program = Ranker(save(tmp_path, text, table=np.arange(10, dtype=np.float32)))
 
     def request(ids, rows=None):
         return {"ids": np.array(ids), "x": np.full((rows or len(ids), 1), ids[0][0], np.float32)}
@@ -63,12 +64,12 @@ def test_rows_of_one_form_run_as_one_and_a_bad_request_fails_alone(tmp_path):
 
 
 def test_a_model_that_mixes_rows_is_never_batched(tmp_path):
-    program = Program(save(tmp_path, "(float[n, 1] x) => (float[n, 1] y) { y = Softmax<axis = 0>(x) }"))
+    program = Ranker(save(tmp_path, "(float[n, 1] x) => (float[n, 1] y) { y = Softmax<axis = 0>(x) }"))
     assert together(program, [{"x": np.float32([[1], [2]])}] * 3) == 3
 
 
 class Built:
-    """A Program of embedding bags, as exporters spell them."""
+    """A Ranker of embedding bags, as exporters spell them."""
 
     def __init__(self, features):
         entry, weights = bag_graphs.model(features)
@@ -104,7 +105,7 @@ def test_examples_with_sparse_features_are_merged(golden):
             "x": np.array([MESSAGES["Example"](features={"feature": x}).SerializeToString() for x in features], object)
         }
 
-    assert together(Program(golden / "shop/1"), [examples([1, 2, 3], [4, 5]), examples([])], "predict") == 1
+    assert together(Ranker(golden / "shop/1"), [examples([1, 2, 3], [4, 5]), examples([])], "predict") == 1
 
 
 @pytest.mark.real_models
@@ -115,7 +116,7 @@ def test_examples_with_sparse_features_are_merged(golden):
 def test_the_zoo_in_company(name, merges):
     folder = zoo_folder(name)
     requests = [load_npz(folder / f"inputs_{case}.npz") for case in ("b1", "edge", "mid", "b1", "edge")]
-    program = Program(model_in(folder))
+    program = Ranker(model_in(folder))
     assert (together(program, requests) < len(requests)) == merges
     if name == "multihot":
         for row in -1, 1:
@@ -126,7 +127,7 @@ def test_the_zoo_in_company(name, merges):
 def test_waiting_requests_gather_expire_and_overflow(tmp_path):
     write_version(tmp_path, 2)
     with in_thread({"m": tmp_path}, max_requests=8) as server, ThreadPoolExecutor(8) as pool:
-        program = server.repository.offer("m").versions[2]._batchers["serving_default"]._program
+        program = server.repository.offer("m").versions[2]._batchers["serving_default"]._ranker
         run, released, seen = program.run, threading.Event(), []
         program.run = lambda inputs, **options: (seen.append(inputs["x"]), released.wait(60), run(inputs, **options))[2]
 

@@ -8,12 +8,10 @@ import random
 import grpc
 import numpy as np
 import pytest
-from tritonclient.http import InferRequestedOutput
-from tritonclient.utils import InferenceServerException
 
 from tests.ranking.cases import assert_matches
 from tests.ranking.onnx_text import save
-from tests.serve.ranking.helpers import in_thread, write_version
+from tests.serve.ranking.helpers import in_thread, triton, write_version
 from tests.serve.test_safety import damaged
 from woodstar import LLM
 from woodstar.serve.language.model import LanguageModel
@@ -64,11 +62,11 @@ def test_every_type_comes_back_with_its_bits(server):
 
 
 def test_triton_sends_and_reads_json_too(server):
-    ids, outputs = np.array([[1, 2], [3, -1]]), [InferRequestedOutput("y", binary_data=False)]
+    ids, outputs = np.array([[1, 2], [3, -1]]), [triton().InferRequestedOutput("y", binary_data=False)]
     assert_matches(
         server.by_triton("lookup", {"ids": ids}, False, outputs=outputs), {"y": np.float32([[1, 2], [3, 9]])}
     )
-    assert server.by_triton("lookup", {"ids": ids}, outputs=[InferRequestedOutput("total")]) == {"total": 15}
+    assert server.by_triton("lookup", {"ids": ids}, outputs=[triton().InferRequestedOutput("total")]) == {"total": 15}
 
 
 def test_triton_reads_health_metadata_and_errors(server):
@@ -86,7 +84,7 @@ def test_triton_reads_health_metadata_and_errors(server):
                 {"name": "total", "datatype": "FP32", "shape": []},
             ],
         }
-    with pytest.raises(InferenceServerException, match=r"\[400\].*'ids'"):
+    with pytest.raises(triton("utils").InferenceServerException, match=r"\[400\].*'ids'"):
         server.by_triton("lookup", {"ids": np.array([[3, 10]])})
 
 
@@ -271,7 +269,7 @@ def test_the_key_guards_grpc_and_all_but_health(tmp_path, folder):
                 server.by_grpc("m", x, metadata=metadata)
         assert server.by_grpc("m", x, metadata=[("authorization", "Bearer sesame")]) == {"y": 3}
         assert server.call("Check", b"", "Health").status == 1
-        with pytest.raises(InferenceServerException, match=r"\[401\] The API key"):
+        with pytest.raises(triton("utils").InferenceServerException, match=r"\[401\] The API key"):
             server.by_triton("m", x)
         assert server.by_triton("m", x, headers={"x-api-key": "sesame"}) == {"y": 3}
         paths = "/v2/health/ready", "/v2/models/m", "/v1/models/m/metadata", "/monitoring/prometheus/metrics"

@@ -17,8 +17,9 @@ import pytest
 from tests.llm.test_scheduler import wait_until
 from tests.serve.ranking.helpers import RankingAddress, in_thread, write_version
 from tests.serve.running import as_command
-from woodstar import Program, WoodstarError
+from woodstar import WoodstarError
 from woodstar.formats.checksums import masked_crc
+from woodstar.ranking.ranker import Ranker
 from woodstar.serve.ranking.config import ModelConfig
 from woodstar.serve.ranking.folders import model_in
 from woodstar.serve.ranking.repository import Repository
@@ -45,7 +46,7 @@ def test_the_highest_version_that_works_is_served_and_the_old_one_is_freed(tmp_p
     gc.disable()
     try:
         with in_thread({"m": tmp_path}, poll_seconds=POLL) as server, ThreadPoolExecutor(1) as pool:
-            old = weakref.ref(server.repository.offer("m").versions[9]._batchers["serving_default"]._program)
+            old = weakref.ref(server.repository.offer("m").versions[9]._batchers["serving_default"]._ranker)
             assert server.send("/v1/models/m:predict", {"instances": [[1, 2]]}).status == 400
             seen = []
             load = pool.submit(lambda: seen.extend(iter(server.times, 10)))
@@ -53,7 +54,7 @@ def test_the_highest_version_that_works_is_served_and_the_old_one_is_freed(tmp_p
             write_version(tmp_path, 10)
             load.result(60)
             assert (set(seen), server.states()) == ({9}, {10: "AVAILABLE", 9: "END"})
-            wait_until(lambda: old() is None or old()._contexts is None)
+            wait_until(lambda: old() is None or old().is_closed)
 
             shutil.rmtree(tmp_path / "10")
             wait_until(lambda: server.times() == 9)
@@ -162,7 +163,7 @@ def test_a_config_may_be_saved_on_windows(tmp_path):
 
 def test_warm_up_requests_are_replayed_and_a_bad_one_fails_the_version(golden, tmp_path, monkeypatch):
     model = shutil.copytree(golden / "shop/1", tmp_path / "1")
-    program, ran = Program(model), []
+    program, ran = Ranker(model), []
     run, records = program.run, (model / WARMUP_FILE).read_bytes()
     monkeypatch.setattr(
         program, "run", lambda inputs, signature: ran.append(signature) or run(inputs, signature=signature)

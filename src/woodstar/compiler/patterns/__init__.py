@@ -22,6 +22,6 @@ class Pattern:
     inputs: Sequence[tuple[DTypeLike, Sequence[int | None]]]
     when: Callable[..., object] | None = None
 
-    @property
-    def name(self) -> str:
-        return str(getattr(self.find, "__name__", "find"))
+
+def name_of(pattern: Pattern) -> str:
+    return str(getattr(pattern.find, "__name__", "find"))

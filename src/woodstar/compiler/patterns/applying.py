@@ -13,7 +13,7 @@ from woodstar.compiler.ir.types import element_of, shape_of
 from woodstar.compiler.passes.editing import Editor, Operand
 from woodstar.compiler.passes.remove_dead_code import remove_dead_code
 from woodstar.compiler.passes.rewriting import Miss
-from woodstar.compiler.patterns import Pattern
+from woodstar.compiler.patterns import Pattern, name_of
 from woodstar.compiler.patterns.matching import Match, matches
 from woodstar.compiler.patterns.tracing import Traced, applies, check_equal, trace, trace_example
 from woodstar.errors import WoodstarError
@@ -48,15 +48,15 @@ class Patterns:
                         continue
                     offers.append(offer)
                 except Miss as miss:
-                    misses.append(f"A match of the pattern {pattern.name} stays, since {miss}.")
+                    misses.append(f"A match of the pattern {name_of(pattern)} stays, since {miss}.")
                 unmatched.pop(pattern, None)
             if offers:
                 best = max(offers, key=lambda offer: offer.saved)
                 _inline(best.replacement, op)
                 remove_dead_code(entry)
                 share = best.cost / max(best.cost + best.saved, 1)
-                self.applied.append(f"pattern {best.pattern.name}: an estimated {share:.0%} of the time")
-        return misses + [f"Nothing in {entry.sym_name} has the ops of the pattern {x.name}." for x in unmatched]
+                self.applied.append(f"pattern {name_of(best.pattern)}: an estimated {share:.0%} of the time")
+        return misses + [f"Nothing in {entry.sym_name} has the ops of the pattern {name_of(x)}." for x in unmatched]
 
     def _offer(self, pattern: Pattern, op: Op) -> _Offer | None:
         readings = list(islice(_readings(self._examples[pattern], op), _MOST_READINGS))

@@ -8,6 +8,7 @@ import numpy as np
 from xdsl.ir import SSAValue
 
 from woodstar.compiler.builder import EntryBuilder, Tensor
+from woodstar.compiler.builder.public import PublicBuilder
 from woodstar.compiler.ir.core import Constant, Entry, Weight, nested_ops, viewed
 from woodstar.compiler.ir.interpreter import evaluate_block
 from woodstar.compiler.ir.op import Array, Environment
@@ -18,7 +19,7 @@ from woodstar.compiler.passes.editing import Operand
 from woodstar.compiler.passes.remove_dead_code import remove_dead_code
 from woodstar.compiler.passes.remove_redundant import remove_redundant
 from woodstar.compiler.passes.share_subexpressions import share_subexpressions
-from woodstar.compiler.patterns import Pattern
+from woodstar.compiler.patterns import Pattern, name_of
 from woodstar.errors import WoodstarError
 from woodstar.runtime.plan import DTYPES
 
@@ -67,24 +68,28 @@ class Traced:
         return self.entry.returned[0]
 
 
+def _fault(pattern: Pattern, role: str, problem: str) -> WoodstarError:
+    return WoodstarError(f"`{role}` of the pattern {name_of(pattern)} {problem}")
+
+
 def _calling(pattern: Pattern, role: str, *arguments: Any) -> Any:
     try:
         result = getattr(pattern, role)(*arguments)
         return bool(result) if role == "when" else result
     except Exception as error:
-        raise WoodstarError(f"`{role}` of the pattern {pattern.name} raised {type(error).__name__}: {error}") from error
+        raise _fault(pattern, role, f"raised {type(error).__name__}: {error}") from error
 
 
 def _finish(pattern: Pattern, role: str, g: _Builder, tensors: Sequence[Tensor]) -> Entry:
-    result = _calling(pattern, role, g, *tensors)
+    result = _calling(pattern, role, PublicBuilder(g), *tensors)
     if not isinstance(result, Tensor):
-        raise WoodstarError(f"`{role}` of the pattern {pattern.name} returned {result!r:.80}, which is not a tensor.")
+        raise _fault(pattern, role, f"returned {result!r:.80}, which is not a tensor.")
     entry = g.finish({"result": result})
     # The model has been through these too.
     for simplify in remove_redundant, remove_dead_code, share_subexpressions:
         simplify(entry)
     if any(op.binds for op in nested_ops(entry.block)):
-        raise WoodstarError(f"`{role}` of the pattern {pattern.name} has a branch, a loop or a size that data decides.")
+        raise _fault(pattern, role, "has a branch, a loop or a size that data decides.")
     return entry
 
 
@@ -98,12 +103,12 @@ def trace_example(pattern: Pattern) -> Entry:
         ]
     except (TypeError, ValueError, WoodstarError):
         raise WoodstarError(
-            f"`inputs` of the pattern {pattern.name} must list dtypes and shapes, as in [('float32', [None, 8])], "
+            f"`inputs` of the pattern {name_of(pattern)} must list dtypes and shapes, as in [('float32', [None, 8])], "
             f"not {pattern.inputs!r:.80}."
         ) from None
     entry = _finish(pattern, "find", g, tensors)
     if viewed(entry.returned[0]) in entry.block.args or not all(x.uses for x in entry.block.args):
-        raise WoodstarError(f"`find` of the pattern {pattern.name} must compute something from each of its inputs.")
+        raise _fault(pattern, "find", "must compute something from each of its inputs.")
     return entry
 
 
@@ -136,7 +141,7 @@ def trace(pattern: Pattern, role: str, given: Sequence[Operand]) -> Traced:
 
 def check_equal(pattern: Pattern, original: Traced, replacement: Traced) -> None:
     """On random inputs, in float64, so that what differs is the meaning and not the rounding."""
-    random, compared = np.random.default_rng(0), 0
+    random, compared, subject = np.random.default_rng(0), 0, f"The pattern {name_of(pattern)}"
     given = list(original.leaves.values())
     names = sorted(symbols_in([size for x in given for size in shape_of(x)]))
     for trial in _TRIALS:
@@ -157,14 +162,14 @@ def check_equal(pattern: Pattern, original: Traced, replacement: Traced) -> None
         try:
             found = _evaluate(replacement, arrays, symbols)
         except (WoodstarError, ValueError) as error:
-            raise WoodstarError(f"The pattern {pattern.name} is wrong: only `replace` fails, with: {error}") from None
+            raise WoodstarError(f"{subject} is wrong: only `replace` fails, with: {error}") from None
         if trial.spread > _USUAL_SPREAD and expected.dtype.kind == "f" and not np.isfinite(expected).all():
             continue  # a replacement may overflow later than the original
         if difference := _difference(found, expected):
-            raise WoodstarError(f"The pattern {pattern.name} is wrong: on random inputs, `replace` gives {difference}.")
+            raise WoodstarError(f"{subject} is wrong: on random inputs, `replace` gives {difference}.")
         compared += expected.dtype.kind != "f" or bool(np.isfinite(expected).any())
     if not compared:
-        raise WoodstarError(f"The pattern {pattern.name} can't be checked, since `find` fails on all random inputs.")
+        raise WoodstarError(f"{subject} can't be checked, since `find` fails on all random inputs.")
 
 
 def _random(random: np.random.Generator, element: str, shape: tuple[int, ...], trial: _Trial, most: int) -> Array:

@@ -6,7 +6,7 @@ all, and NAME.lengths, of the tensor's shape, says how many belong to each eleme
 
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from math import prod
 from typing import Any, BinaryIO
@@ -83,9 +83,11 @@ class NpzTable(Table):
             else self._member(column).dtype.name
         )
 
-    def whole(self, column: str) -> NDArray[Any]:
-        shape = self.shape_of(column)
-        return self._rows(column, shape[0] if shape else 1).reshape(shape)
+    def whole(self, columns: Mapping[str, str | None]) -> dict[str, NDArray[Any]]:
+        """By each name that has a column."""
+        shapes = {column: self.shape_of(column) for column in columns.values() if column}
+        arrays = {x: self._rows(x, shape[0] if shape else 1).reshape(shape) for x, shape in shapes.items()}
+        return {name: arrays[column] for name, column in columns.items() if column}
 
     def read(self, count: int) -> Chunk:
         for column in self._found:

@@ -22,8 +22,8 @@ from woodstar.ranking.batch.npz_table import NpzTable
 from woodstar.ranking.batch.running import Results, Runner
 from woodstar.ranking.batch.table import Cells, Chunk, Indices, Places, Table, TextOptions, even_cells
 from woodstar.ranking.batch.writers import NpzWriter, Writer, open_writer
-from woodstar.ranking.program import Program, choose_outputs, choose_signature
-from woodstar.ranking.requests import show_names
+from woodstar.ranking.ranker import Ranker
+from woodstar.ranking.requests import choose_outputs, choose_signature, show_names
 
 BATCH_ROWS = 256
 CHUNK_ROWS = 4096  # read at a time, so that rows of one length find each other
@@ -49,11 +49,11 @@ class Job:
 
 
 def score(
-    runner: Runner[Program], job: Job, fallback: Callable[[Sequence[TensorSpec]], Writer], files: Sequence[Path] = ()
+    runner: Runner[Ranker], job: Job, fallback: Callable[[Sequence[TensorSpec]], Writer], files: Sequence[Path] = ()
 ) -> Report | None:
     """The results go to `fallback` if the job neither saves nor compares them. `files` define the user's ops."""
-    program = runner.model
-    signature = choose_signature(program.signatures, job.signature)
+    ranker = runner.model
+    signature = choose_signature(ranker.signatures, job.signature)
     by_name = {spec.name: spec for spec in signature.outputs}
     outputs = [by_name[name] for name in choose_outputs(signature, job.outputs or by_name)]
     require_other_output(job)
@@ -70,11 +70,11 @@ def score(
         elif writer is None:
             writer = fallback(specs)
 
-        scorer = _Scorer(program, signature, [spec.name for spec in outputs], job)
-        if isinstance(table, NpzTable) and job.batch_size is None and not _is_many_rows(table, signature, outputs):
+        scorer = _Scorer(ranker, signature, [spec.name for spec in outputs], job)
+        if isinstance(table, NpzTable) and _is_one_request(table, signature, outputs, job):
             scorer.run_whole(table, kept, writer, comparison)
         else:
-            for chunk, results in scorer.run_rows(table, runner, [*program._files, *files]):
+            for chunk, results in scorer.run_rows(table, runner, [*ranker.files, *files]):
                 if writer:
                     writer.write({each.spec.name: each.read(chunk) for each in kept} | results)
                 if comparison:
@@ -84,19 +84,47 @@ def score(
         return comparison.finish() if comparison else None
 
 
+def read_requests(signature: Signature, job: Job) -> Iterator[dict[str, NDArray[Any]]]:
+    """Those that `score` would run."""
+    with open_table(job.input, _likely_columns(signature, job), job.text) as table:
+        if isinstance(table, NpzTable) and _is_one_request(table, signature, signature.outputs, job):
+            yield table.whole({spec.name: table.find(spec.name) for spec in signature.inputs})
+            return
+        layout, most = _lay_out(table, signature, job)
+        for chunk in _chunks(table, layout, most):
+            cells = layout.read(chunk)
+            yield from (layout.request(cells, rows) for rows in layout.batches(cells, len(chunk), most))
+
+
 def require_other_output(job: Job) -> None:
     for source in (job.input, job.expect):
         if job.output and source and Path(job.output).resolve() == Path(source).resolve():
             raise WoodstarError(f"{job.output} is also read from. Write the results to another file.")
 
 
-def _is_many_rows(table: NpzTable, signature: Signature, outputs: Sequence[TensorSpec]) -> bool:
-    """Whether the arrays are too long for one request, and the signature shows that their first axis is the rows."""
+def _is_one_request(table: NpzTable, signature: Signature, outputs: Sequence[TensorSpec], job: Job) -> bool:
+    """It is cut up if the job says so, or if it is long and the signature shows that its first axis is the rows."""
+    if job.batch_size is not None:
+        return False
     sizes = {spec.shape[0] if spec.shape else 0 for spec in (*signature.inputs, *outputs)}
     if len(sizes) > 1 or isinstance(sizes.pop(), int) or find_bags(signature, ()):
-        return False
+        return True
     columns = [table.find(spec.name) for spec in signature.inputs]
-    return table.total > CHUNK_ROWS and all(table.shape_of(each)[:1] == (table.total,) for each in columns if each)
+    return table.total <= CHUNK_ROWS or any(table.shape_of(each)[:1] != (table.total,) for each in columns if each)
+
+
+def _lay_out(table: Table, signature: Signature, job: Job) -> tuple[Layout, int]:
+    """Also the most rows in a request."""
+    bags = find_bags(signature, job.bags)
+    if bags and isinstance(table, NpzTable):
+        raise WoodstarError(f"{table.name} can't be cut into batches, since {bags[0].name!r} has a list for each row.")
+    layout = Layout(table, signature, bags, job.columns)
+    return layout, layout.most_rows() or job.batch_size or BATCH_ROWS
+
+
+def _chunks(table: Table, layout: Layout, most: int) -> Iterator[Chunk]:
+    while len(chunk := table.read(-(-CHUNK_ROWS // most) * most)):
+        yield chunk
 
 
 def _likely_columns(signature: Signature, job: Job) -> list[str]:
@@ -119,7 +147,7 @@ def kept_fields(table: Table, names: Sequence[str], outputs: Sequence[TensorSpec
 
 @dataclass(frozen=True)
 class _Scorer:
-    program: Program
+    ranker: Ranker
     signature: Signature
     outputs: Sequence[str]
     job: Job
@@ -133,14 +161,12 @@ class _Scorer:
                 f"{table.name} holds a request's tensors as they are. --bag and --columns do not apply."
             )
         columns = {spec.name: table.find(spec.name) for spec in self.signature.inputs}
-        arrays = {
-            column: table.whole(column) for column in {*columns.values(), *(each.columns[0] for each in kept)} if column
-        }
+        arrays = table.whole(columns | {each.spec.name: each.columns[0] for each in kept})
         try:
-            results = self._run({name: arrays[column] for name, column in columns.items() if column})
+            results = self._run({name: arrays[name] for name in columns if name in arrays})
         except WoodstarError as error:
             raise WoodstarError(f"{table.name}: {error}") from None
-        copies = {each.spec.name: arrays[each.columns[0]] for each in kept}
+        copies = {each.spec.name: arrays[each.spec.name] for each in kept}
         results = {name: x.astype(object) if x.dtype.kind in "SU" else x for name, x in copies.items()} | results
         if isinstance(writer, NpzWriter):
             for name, array in results.items():
@@ -154,23 +180,13 @@ class _Scorer:
                 comparison.add(by_row, lambda row: f"row {row + 1}")
 
     def run_rows(
-        self, table: Table, runner: Runner[Program], files: Sequence[Path]
+        self, table: Table, runner: Runner[Ranker], files: Sequence[Path]
     ) -> Iterator[tuple[Chunk, dict[str, Cells]]]:
-        bags = find_bags(self.signature, self.job.bags)
-        if bags and isinstance(table, NpzTable):
-            raise WoodstarError(
-                f"{table.name} can't be cut into batches, since {bags[0].name!r} has a list for each row."
-            )
-        layout = Layout(table, self.signature, bags, self.job.columns)
-        most = layout.most_rows() or self.job.batch_size or BATCH_ROWS
-
-        def parts() -> Iterator[tuple[tuple[Chunk, int], object]]:
-            while len(chunk := table.read(-(-CHUNK_ROWS // most) * most)):
-                yield (chunk, table.done), (layout.read(chunk), chunk.places())
-
+        layout, most = _lay_out(table, self.signature, self.job)
+        parts = (((chunk, table.done), (layout.read(chunk), chunk.places())) for chunk in _chunks(table, layout, most))
         with Bar("Scoring", table.total, unit=table.progress_unit) as bar:
             shown, work = 0, partial(_score_part, self.signature, self.outputs, layout, most)
-            for (chunk, done), results in runner.run(work, parts(), files):
+            for (chunk, done), results in runner.run(work, parts, files):
                 yield chunk, results
                 bar.advance(done - shown)
                 shown = done
@@ -187,7 +203,7 @@ class _Scorer:
         return _by_row(results, len(rows))
 
     def _run(self, inputs: Arrays) -> dict[str, NDArray[Any]]:
-        return self.program.run(inputs, signature=self.signature.name, outputs=self.outputs)
+        return self.ranker.run(inputs, signature=self.signature.name, outputs=self.outputs)
 
 
 def _score_part(
@@ -195,10 +211,10 @@ def _score_part(
     outputs: Sequence[str],
     layout: Layout,
     most: int,
-    program: Program,
+    ranker: Ranker,
     part: tuple[Results, Places],
 ) -> Results:
-    (cells, places), scorer = part, _Scorer(program, signature, outputs, Job(""))
+    (cells, places), scorer = part, _Scorer(ranker, signature, outputs, Job(""))
     batches = list(layout.batches(cells, len(places.numbers), most))
     results = [scorer.run_batch(layout, cells, rows, places) for rows in batches]
     order = np.argsort(np.concatenate(batches))

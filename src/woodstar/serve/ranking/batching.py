@@ -13,7 +13,7 @@ from math import inf
 from time import perf_counter
 
 from woodstar.formats.signature import MAX_MERGED_ROWS, Signature
-from woodstar.ranking import Program
+from woodstar.ranking.ranker import Ranker
 from woodstar.serve.ranking.calls import Arrays
 from woodstar.serve.ranking.merging import Merger, Part, split
 from woodstar.serve.refusals import Refusal
@@ -36,10 +36,8 @@ class _Waiting:
 class Batcher:
     """For the event loop's thread. `count_run` is told of each run of the model."""
 
-    def __init__(
-        self, program: Program, signature: Signature, threads: Executor, count_run: Callable[[], None]
-    ) -> None:
-        self._program, self._signature, self._threads, self._count_run = program, signature, threads, count_run
+    def __init__(self, ranker: Ranker, signature: Signature, threads: Executor, count_run: Callable[[], None]) -> None:
+        self._ranker, self._signature, self._threads, self._count_run = ranker, signature, threads, count_run
         self._merger = Merger(signature) if signature.merging else None
         self._queue: list[_Waiting] = []
         self._scheduled = False
@@ -52,7 +50,7 @@ class Batcher:
         if is_alone and size <= self._short_size:
             start, failed = perf_counter(), True
             try:
-                results, failed = self._program.run(inputs, signature=self._signature.name), False
+                results, failed = self._ranker.run(inputs, signature=self._signature.name), False
                 return results
             finally:
                 self._learn(size, perf_counter() - start, failed)
@@ -127,7 +125,7 @@ class Batcher:
 
     def _outcomes(self, batch: Sequence[_Waiting]) -> list[Outcome]:
         """A batch that fails is halved, so that each request gets only its own refusal."""
-        run = partial(self._program.run, signature=self._signature.name)
+        run = partial(self._ranker.run, signature=self._signature.name)
         try:
             if len(batch) == 1 or self._merger is None:
                 return [run(batch[0].inputs)]

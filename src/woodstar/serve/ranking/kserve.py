@@ -16,7 +16,7 @@ from typing_extensions import NotRequired, TypedDict  # noqa: UP035 (pydantic ne
 
 from woodstar.errors import WoodstarError
 from woodstar.formats.signature import Signature, TensorSpec
-from woodstar.ranking.program import choose_outputs, choose_signature
+from woodstar.ranking.requests import choose_outputs, choose_signature
 from woodstar.serve import settings
 from woodstar.serve.fields import Fields, JsonObject, ListOf, require_small
 from woodstar.serve.ranking.calls import Allowance, Arrays, Call, input_spec

@@ -12,7 +12,8 @@ from time import monotonic
 from weakref import WeakSet
 
 from woodstar.errors import WoodstarError
-from woodstar.ranking import Program
+from woodstar.ranking.ranker import Ranker
+from woodstar.ranking.recipe import Recipe
 from woodstar.ranking.user_ops import read_ops
 from woodstar.serve.metrics import Metrics
 from woodstar.serve.ranking.batching import RUNNING_THREADS
@@ -45,7 +46,7 @@ class Repository:
         for name in paths:
             check_name(name, "a ranking model's name")
         self._fixed = {name: ModelConfig(path) for name, path in paths.items()}
-        self._program_threads, self._ops, self._trials = threads, read_ops(ops_files), Trials(ops_files)
+        self._run_threads, self._recipe, self._trials = threads, Recipe(read_ops(ops_files)), Trials(ops_files)
         self._poll_seconds, self._has_peers = poll_seconds, has_peers
         self._settle = min(poll_seconds, _MOST_SETTLE_SECONDS)
         self._file = None if config is None else ConfigFile(config, {*paths, *taken}, self._settle)
@@ -135,9 +136,9 @@ class Repository:
         try:
             self._trials.require_passed(folder, fingerprint)
             model = model_in(folder)
-            program = Program(model, threads=self._program_threads, ops=self._ops)
-            warm(program, model)
-            version = Version(number, fingerprint, model, program, self._threads, self._metrics.runs.labels(name).inc)
+            ranker = Ranker(model, self._recipe, threads=self._run_threads)
+            warm(ranker, model)
+            version = Version(number, fingerprint, model, ranker, self._threads, self._metrics.runs.labels(name).inc)
         except Exception:
             self._metrics.load_failures.labels(name).inc()
             raise

@@ -11,7 +11,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
-from woodstar.ranking.program import choose_signature
+from woodstar.ranking.requests import choose_signature
 from woodstar.serve.bodies import json_response
 from woodstar.serve.fields import ARRIVED, read_body
 from woodstar.serve.ranking import kserve, tf_json, tf_metadata

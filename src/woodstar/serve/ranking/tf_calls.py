@@ -8,8 +8,7 @@ from numpy.typing import NDArray
 
 from woodstar.errors import WoodstarError
 from woodstar.formats.signature import Signature
-from woodstar.ranking.program import choose_outputs, choose_signature
-from woodstar.ranking.requests import show_names
+from woodstar.ranking.requests import choose_outputs, choose_signature, show_names
 from woodstar.serve import settings
 from woodstar.serve.ranking.calls import Allowance, Arrays, Call
 from woodstar.serve.ranking.schema import MESSAGES

@@ -6,7 +6,7 @@ import numpy as np
 
 from woodstar.errors import WoodstarError
 from woodstar.formats.signature import TensorSpec
-from woodstar.ranking.program import choose_outputs, choose_signature
+from woodstar.ranking.requests import choose_outputs, choose_signature
 from woodstar.serve.fields import JsonObject, parse_object
 from woodstar.serve.ranking import tf_calls
 from woodstar.serve.ranking.calls import Arrays, Call, input_spec

@@ -15,7 +15,8 @@ from pathlib import Path
 
 from woodstar.errors import WoodstarError
 from woodstar.formats.tensor_bundle import Bundle
-from woodstar.ranking import Program
+from woodstar.ranking.ranker import Ranker
+from woodstar.ranking.recipe import Recipe
 from woodstar.ranking.user_ops import read_ops
 from woodstar.serve.ranking.folders import model_in
 from woodstar.serve.ranking.noticeboard import Noticeboard
@@ -59,7 +60,7 @@ def check(version: Path, ops_files: Sequence[str]) -> None:
     # A copy may have its full length long before it has its contents.
     if (model / "variables" / "variables.index").exists():
         Bundle(model / "variables" / "variables").verify()
-    warm(Program(model, threads=1, ops=read_ops(ops_files)), model)
+    warm(Ranker(model, Recipe(read_ops(ops_files)), threads=1), model)
 
 
 if __name__ == "__main__":

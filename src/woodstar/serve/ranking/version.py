@@ -6,7 +6,7 @@ from concurrent.futures import Executor
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from woodstar.ranking import Program
+from woodstar.ranking.ranker import Ranker
 from woodstar.serve.fields import JsonObject
 from woodstar.serve.ranking.batching import Batcher
 from woodstar.serve.ranking.calls import Arrays, Call
@@ -27,16 +27,16 @@ class Version:
         number: int,
         fingerprint: str,
         model: Path,
-        program: Program,
+        ranker: Ranker,
         threads: Executor,
         count_run: Callable[[], None],
     ) -> None:
-        self.number, self.fingerprint, self.signatures = number, fingerprint, program.signatures
+        self.number, self.fingerprint, self.signatures = number, fingerprint, ranker.signatures
         self.inference = Inference(self.signatures)
         self.platform = _PLATFORMS.get(ranking_format(model) or "SavedModel", "woodstar_bundle")
         self.signature_map = signature_map(model, self.signatures)
-        self._batchers = {name: Batcher(program, each, threads, count_run) for name, each in self.signatures.items()}
-        weakref.finalize(self, program.close).atexit = False
+        self._batchers = {name: Batcher(ranker, each, threads, count_run) for name, each in self.signatures.items()}
+        weakref.finalize(self, ranker.close).atexit = False
 
     async def run(self, call: Call[object], size: int, is_alone: bool) -> Arrays:
         return await self._batchers[call.signature.name].run(call.inputs, size, call.patience, is_alone=is_alone)

@@ -7,17 +7,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from google.protobuf.message import DecodeError
 
 from woodstar.errors import WoodstarError
 from woodstar.formats.checksums import masked_crc
-from woodstar.formats.signature import Signature
-from woodstar.ranking import Program
-from woodstar.ranking.batch.bags import find_bags, structure
-from woodstar.ranking.requests import dtype_of
+from woodstar.ranking.batch.made_up import made_up_request
+from woodstar.ranking.ranker import Ranker
 from woodstar.serve.ranking import tf_calls
-from woodstar.serve.ranking.calls import Arrays, Call
+from woodstar.serve.ranking.calls import Call
 from woodstar.serve.ranking.schema import MESSAGES
 
 WARMUP_FILE = Path("assets.extra", "tf_serving_warmup_requests")
@@ -26,21 +23,21 @@ MAX_RECORDS = 1000  # TensorFlow Serving's limit
 _HEAD = struct.Struct("<QI")  # of a TFRecord: its length, and the length's checksum
 
 
-def warm(program: Program, model: Path) -> None:
+def warm(ranker: Ranker, model: Path) -> None:
     """A version that fails one of its own warm-up requests is broken."""
     file = model / WARMUP_FILE
     if file.exists():
         for number, record in enumerate(_records(file), 1):
             try:
-                for call in _calls(program, MESSAGES["PredictionLog"].FromString(record)):
-                    call.reply(program.run(call.inputs, signature=call.signature.name))
+                for call in _calls(ranker, MESSAGES["PredictionLog"].FromString(record)):
+                    call.reply(ranker.run(call.inputs, signature=call.signature.name))
             except (WoodstarError, DecodeError) as error:
                 raise WoodstarError(f"{file}, request {number}: {error}") from None
     else:
-        for signature in program.signatures.values():
+        for signature in ranker.signatures.values():
             with suppress(WoodstarError):  # the model may rightly refuse such a row
-                program.run(_row_of_zeros(signature), signature=signature.name)
-    program.wait()
+                ranker.run(made_up_request(signature, 1, 1), signature=signature.name)
+    ranker.wait()
 
 
 def _records(path: Path) -> Iterator[bytes]:
@@ -58,22 +55,12 @@ def _records(path: Path) -> Iterator[bytes]:
             raise WoodstarError(f"{path} has over {MAX_RECORDS:,} requests, the limit.")
 
 
-def _calls(program: Program, log: Any) -> list[Call[Any]]:
+def _calls(ranker: Ranker, log: Any) -> list[Call[Any]]:
     match log.WhichOneof("kind"):
         case "predict_log":
-            return [tf_calls.predict(program.signatures, log.predict_log.request)]
+            return [tf_calls.predict(ranker.signatures, log.predict_log.request)]
         case "multi_inference_log":
-            return tf_calls.tasks(program.signatures, log.multi_inference_log.request)
+            return tf_calls.tasks(ranker.signatures, log.multi_inference_log.request)
         case "classify_log" | "regress_log" as kind:
-            return [tf_calls.on_examples(kind.removesuffix("_log"), program.signatures, getattr(log, kind).request)]
+            return [tf_calls.on_examples(kind.removesuffix("_log"), ranker.signatures, getattr(log, kind).request)]
     raise WoodstarError("It is no log of Predict, Classify, Regress or MultiInference.")
-
-
-def _row_of_zeros(signature: Signature) -> Arrays:
-    inputs = {}
-    for spec in signature.inputs:
-        shape = [size if isinstance(size, int) else 1 for size in spec.shape]
-        inputs[spec.name] = np.full(shape, b"" if spec.dtype == "string" else 0, dtype_of(spec))
-    for bag in find_bags(signature, ()):
-        inputs |= structure(bag, np.ones(1, np.int64))
-    return inputs
