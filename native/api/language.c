@@ -7,14 +7,13 @@
 #include "runtime/saved_prompt.h"
 #include "runtime/step.h"
 
-size_t ws_context_length(const ws_context *self) {
-    return self->sequence ? (size_t)ws_sequence_length(self->sequence) : 0;
-}
+size_t ws_context_length(const ws_context *self) { return self->length; }
 
 size_t ws_context_capacity(const ws_context *self) { return self->sequence ? (size_t)self->work.length : 0; }
 
 void ws_context_reset(ws_context *self) {
     if (self->sequence) ws_sequence_rewind(self->sequence, 0);
+    self->length = 0;
 }
 
 /* `kept` tokens come before these, and `rows` of logits are wanted. */
@@ -48,6 +47,7 @@ static ws_status run_step(ws_context *self, const int32_t *tokens, int64_t count
         return ws_fail(WS_NOT_FINITE, "The model gave logits that are not finite at position %lld. Verify its weights.",
                        (long long)(length + count - rows + row));
     }
+    if (self->length < (size_t)(length + count)) self->length = (size_t)(length + count);
     return WS_OK;
 }
 
@@ -62,13 +62,16 @@ static ws_status run_steps(ws_context *self, const int32_t *tokens, size_t count
     return WS_OK;
 }
 
-/* A model that computes long sequences differently reads a sequence again when it becomes one. */
+static ws_status catch_up(ws_context *self) {
+    const size_t computed = (size_t)ws_sequence_length(self->sequence);
+    return run_steps(self, self->tokens + computed, self->length - computed, NULL, false);
+}
+
+/* A model that computes long sequences differently forgets a sequence's state when it becomes one, or stays short after
+ * all. */
 static ws_status append(ws_context *self, const int32_t *tokens, size_t count, float *logits, bool every_row) {
-    const size_t before = ws_context_length(self);
-    if (!before || (int64_t)(before + count) > ws_sequence_reach(self->sequence)) {
-        ws_sequence_expect(self->sequence, (int64_t)(before + count));
-        WS_TRY(run_steps(self, self->tokens, before, NULL, false));
-    }
+    ws_sequence_expect(self->sequence, (int64_t)(self->length + count));
+    WS_TRY(catch_up(self));
     return run_steps(self, tokens, count, logits, every_row);
 }
 
@@ -92,6 +95,7 @@ ws_status ws_eval_prompt(ws_context *self, const int32_t *tokens, size_t count, 
     ws_sequence_keep_snapshots(self->sequence, (int64_t)shared, (int64_t)count);
     shared = (size_t)ws_sequence_resumable(self->sequence, (int64_t)shared);
     ws_sequence_rewind(self->sequence, (int64_t)shared);
+    self->length = shared;
     if (reused) *reused = shared;
     return append(self, tokens + shared, count - shared, logits, false);
 }
@@ -104,15 +108,18 @@ static ws_status check_path(const ws_context *self, const char *path) {
     return path ? ws_require_language(self->model) : ws_fail(WS_INVALID, "The path is NULL.");
 }
 
-ws_status ws_context_save(const ws_context *self, const char *path) {
+ws_status ws_context_save(ws_context *self, const char *path) {
     WS_TRY(check_path(self, path));
+    WS_TRY(catch_up(self));
     return ws_save_prompt(path, identity_of(self), self->store, self->sequence, self->tokens);
 }
 
 ws_status ws_context_restore(ws_context *self, const char *path) {
     ws_context_reset(self);
     WS_TRY(check_path(self, path));
-    return ws_restore_prompt(path, identity_of(self), self->store, self->sequence, self->tokens, self->work.length);
+    WS_TRY(ws_restore_prompt(path, identity_of(self), self->store, self->sequence, self->tokens, self->work.length));
+    self->length = (size_t)ws_sequence_length(self->sequence);
+    return WS_OK;
 }
 
 ws_status ws_model_sampling(const ws_model *model, ws_sampler_options *options) {

@@ -41,6 +41,7 @@ struct ws_context {
     ws_kv_store *store;
     ws_sequence *sequence;
     int32_t *tokens;
+    size_t length; /* of `tokens`. The sequence has fewer if it failed to read them again, and then catches up later */
     ws_buffer packing;
 
     /* For a ranking model. */

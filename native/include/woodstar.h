@@ -222,7 +222,8 @@ WS_API size_t ws_context_capacity(const ws_context *context);
 WS_API size_t ws_context_threads(const ws_context *context);
 
 /* Appends tokens to the context and writes the last position's logits: `capacity` floats at most, or none if NULL.
- * With too little room nothing runs. After any other failure the context keeps the steps that it finished. */
+ * With too little room nothing runs. After any other failure the context has its earlier tokens, and those of the
+ * steps that it finished: ws_context_length says how many. */
 WS_API ws_status ws_eval(ws_context *context, const int32_t *tokens, size_t count, float *logits, size_t capacity);
 /* The same, with a row of logits for each of the tokens. */
 WS_API ws_status ws_eval_all(ws_context *context, const int32_t *tokens, size_t count, float *logits, size_t capacity);
@@ -236,7 +237,7 @@ WS_API void ws_context_reset(ws_context *context);
 WS_API void ws_context_cancel(ws_context *context);
 
 /* Writes the tokens and their state by an atomic rename. It replaces only a file that it could have written. */
-WS_API ws_status ws_context_save(const ws_context *context, const char *path);
+WS_API ws_status ws_context_save(ws_context *context, const char *path);
 /* A torn file is WS_DAMAGED, and one from other weights WS_STALE. After any failure the context is empty. */
 WS_API ws_status ws_context_restore(ws_context *context, const char *path);
 

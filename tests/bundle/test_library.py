@@ -54,6 +54,15 @@ def test_snapshots_and_long_sequences(target, tmp_path):
         assert_array_equal(found[:, 1:], [llm.logits(prompt)[-1] for prompt in prompts])
 
 
+@on("host", "address")
+def test_a_call_that_fails_while_a_sequence_becomes_long_loses_no_token(target, tmp_path):
+    woodstar.compile(tiny_model("phi3", **PHI3_LONG).write_gguf(tmp_path / "m.gguf"), output=tmp_path / "m.wsb")
+    done = call(*compiled(target, HERE / "crossing.c", tmp_path), tmp_path / "m.wsb", cwd=tmp_path)
+    llm, ids = woodstar.LLM(tmp_path / "m.wsb", threads=1), [(7 * i * i + i) % 256 for i in range(105)]
+    expected = [llm.logits(ids[:length])[-1] for length in (96, 105, 105)]
+    assert_array_equal(np.frombuffer(done.stdout, np.float32).reshape(3, -1), expected)
+
+
 def test_decoding_allocates_nothing(large, tmp_path):
     wrapped = ",".join(f"--wrap={name}" for name in ("malloc", "calloc", "realloc", "mmap64"))
     program = compiled("host", HERE / "allocations.c", tmp_path, f"-Wl,{wrapped}")
