@@ -24,7 +24,7 @@ int main(int count, char **arguments) {
     int32_t prompt[MOST_PROMPT_TOKENS], token;
     size_t length, size, width = ws_model_logits_size(model);
     float *logits = malloc(width * sizeof *logits);
-    ws_message question = {WS_USER, arguments[2], strlen(arguments[2])};
+    ws_message question = {WS_SPEAKER_USER, arguments[2], strlen(arguments[2])};
     check(ws_encode_chat(model, &question, 1, prompt, MOST_PROMPT_TOKENS, &length));
     check(ws_eval(context, prompt, length, logits, width));
     ws_sampler_remember(sampler, prompt, length);

@@ -9,10 +9,10 @@ int main(int count, char **arguments) {
     int64_t item[ROWS] = {0, 0, 4}, viewed[] = {1, 2, 1, 2, 1, 2}, viewed_offsets[ROWS] = {0, 2, 4};
     float discount[ROWS] = {0, 0.25f, 0}, scores[ROWS];
     const ws_array inputs[] = {
-        {"item", WS_INT64, 1, {ROWS}, item, sizeof item},
-        {"discount", WS_FLOAT32, 1, {ROWS}, discount, sizeof discount},
-        {"viewed", WS_INT64, 1, {6}, viewed, sizeof viewed},
-        {"viewed_offsets", WS_INT64, 1, {ROWS}, viewed_offsets, sizeof viewed_offsets},
+        {"item", WS_DTYPE_INT64, 1, {ROWS}, item, sizeof item},
+        {"discount", WS_DTYPE_FLOAT32, 1, {ROWS}, discount, sizeof discount},
+        {"viewed", WS_DTYPE_INT64, 1, {6}, viewed, sizeof viewed},
+        {"viewed_offsets", WS_DTYPE_INT64, 1, {ROWS}, viewed_offsets, sizeof viewed_offsets},
     };
     ws_array output = {.name = "score", .data = scores, .capacity = sizeof scores};
 

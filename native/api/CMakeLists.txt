@@ -26,6 +26,9 @@ function(add_public_library name kind)
   set_target_properties(${name} PROPERTIES LINKER_LANGUAGE C)
   target_include_directories(${name} INTERFACE ../include)
   target_link_libraries(${name} PRIVATE ${WS_SYSTEM_LIBRARIES})
+  if(NOT WIN32)
+    target_link_options(${name} PRIVATE LINKER:-z,nodelete) # threads and a signal handler outlive dlclose
+  endif()
 endfunction()
 
 add_public_library(woodstar_vocab "" ${vocab_objects})
@@ -48,9 +51,6 @@ foreach(kind static shared)
   target_link_libraries(woodstar_${kind} PRIVATE m)
   add_library(woodstar::${kind} ALIAS woodstar_${kind})
 endforeach()
-if(NOT WIN32)
-  target_link_options(woodstar_shared PRIVATE LINKER:-z,nodelete) # the pool's threads outlive dlclose
-endif()
 
 install(TARGETS woodstar_static woodstar_shared ARCHIVE DESTINATION ${root}/${libraries}
         LIBRARY DESTINATION ${root}/${libraries} RUNTIME DESTINATION ${root}/bin)

@@ -46,9 +46,9 @@ static ws_status map_head(const char *path, ws_file file, uint64_t size, const w
     WS_TRY(ws_check_read(path, ws_os_read(file, 0, &header, present, present)));
     WS_TRY(check_header(path, &header, size));
     void *head;
-    WS_TRY(ws_check_read(path, ws_os_map_file(file, (size_t)header.head_bytes, &head)));
+    WS_TRY(ws_check_read(path, ws_map_file(path, file, (size_t)header.head_bytes, &head)));
     if (memcmp(head, &header, sizeof header) || !is_whole(head))
-        return ws_os_unmap(head, (size_t)header.head_bytes), damaged(path, "head");
+        return ws_unmap_file(head, (size_t)header.head_bytes), damaged(path, "head");
     *out = head;
     return WS_OK;
 }

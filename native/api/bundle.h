@@ -15,7 +15,7 @@ typedef struct {
     uint64_t body_checksum, section_count;
 } ws_bundle_header;
 
-/* Leaves `file` open if it succeeds. The head is mapped, for ws_os_unmap to free. */
+/* Leaves `file` open if it succeeds. The head is mapped, for ws_unmap_file to free. */
 ws_status ws_bundle_open(const char *path, ws_file *file, const ws_bundle_header **head);
 ws_status ws_bundle_verify(const char *path, ws_file file, const ws_bundle_header *head);
 /* With no `data` if there is none. */

@@ -4,7 +4,7 @@
 #include "api/model.h"
 #include "api/options.h"
 
-enum { RESERVED_LENGTH = 4096 }; /* unless a length is asked for */
+enum { RESERVED_LENGTH = 4096, LEAST_WORKING_MEMORY = 64 << 20 }; /* unless the options say otherwise */
 
 static _Thread_local ws_context *running;
 
@@ -72,6 +72,14 @@ static ws_status start_sequence(ws_context *self) {
     return ws_sequence_reserve(self->sequence, reserved.length, reserved.batch_tokens);
 }
 
+static size_t working_memory(const ws_context_options *options) {
+    if (options->working_memory) return options->working_memory;
+    const uint64_t available = ws_os_available_bytes();
+    return available < LEAST_WORKING_MEMORY ? LEAST_WORKING_MEMORY
+           : available < SIZE_MAX / 2       ? available
+                                            : SIZE_MAX / 2;
+}
+
 static ws_status start(ws_context *self, const ws_context_options *given) {
     ws_model *model = self->model;
     if (++model->contexts > model->most_contexts && model->is_bounded)
@@ -80,7 +88,8 @@ static ws_status start(ws_context *self, const ws_context_options *given) {
     WS_TRY(ws_read_context_options(given, &options, &self->work));
     if (model->has_budget && !options.threads && self->work.threads > model->budget.work.threads)
         self->work.threads = model->budget.work.threads;
-    ws_executor_options placement = {self->work.threads, options.cpus, (int)options.cpu_count, is_cancelled};
+    ws_executor_options placement = {self->work.threads, options.cpus, (int)options.cpu_count, is_cancelled,
+                                     model->language ? 0 : working_memory(&options)};
     WS_TRY(ws_executor_new(model->plan, &placement, &self->executor));
     return model->language ? start_sequence(self) : WS_OK;
 }

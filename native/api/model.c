@@ -50,10 +50,10 @@ static ws_status read_extents(loader *in) {
 static ws_status load_plan(loader *in, bool pages) {
     ws_model *model = in->model;
     const ws_bundle_header *head = model->head;
-    ws_plan_free(model->plan), ws_os_unmap(model->mapping, model->mapped_bytes);
+    ws_plan_free(model->plan), ws_unmap_file(model->mapping, model->mapped_bytes);
     model->plan = NULL, model->mapping = NULL;
     model->mapped_bytes = (size_t)(pages ? head->body_start + head->resident_bytes : head->file_bytes);
-    const char *problem = ws_os_map_file(in->file, model->mapped_bytes, &model->mapping);
+    const char *problem = ws_map_file(in->path, in->file, model->mapped_bytes, &model->mapping);
     if (problem) return ws_fail(WS_NO_MEMORY, "It cannot be mapped: %s.", problem);
     for (size_t i = 0, paged = 0; i < in->weight_count; i++) {
         uint64_t offset = head->body_start + in->extents[i].offset;
@@ -144,8 +144,8 @@ ws_status ws_model_load(const char *bundle, const ws_model_options *given, ws_mo
 void ws_model_free(ws_model *model) {
     if (!model) return;
     ws_plan_free(model->plan);
-    ws_os_unmap(model->mapping, model->mapped_bytes);
-    ws_os_unmap((void *)model->head, (size_t)model->head->head_bytes);
+    ws_unmap_file(model->mapping, model->mapped_bytes);
+    ws_unmap_file((void *)model->head, (size_t)model->head->head_bytes);
     free(model);
 }
 

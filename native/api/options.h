@@ -5,7 +5,8 @@
 
 #include "runtime/error.h"
 
-/* Copies the caller's options, which may be NULL or from another version of the header, over zeros. */
+/* Copies the caller's options, which may be NULL or from another version of the header, over zeros. A caller's padding
+ * may hold anything, so a new field must start at or beyond its struct's former size. */
 static inline ws_status ws_read_options(const void *given, void *options, size_t known) {
     memset(options, 0, known);
     if (!given) return WS_OK;

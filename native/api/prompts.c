@@ -117,7 +117,7 @@ static ws_string_view content_of(const chat_format *format, const ws_message *me
     ws_string_view text = {message->size ? message->text : "", message->size}, closer = format->texts[THOUGHT_END];
     const bool trims = format->flags & (uint64_t)TRIMS_SYSTEM << message->speaker;
     if (trims && format->flags & TRIMS_FIRST) trim(&text);
-    for (size_t end = text.size; message->speaker == WS_ASSISTANT && closer.size && end >= closer.size; end--) {
+    for (size_t end = text.size; message->speaker == WS_SPEAKER_ASSISTANT && closer.size && end >= closer.size; end--) {
         if (memcmp(text.data + end - closer.size, closer.data, closer.size)) continue;
         for (skip(&text, end); !(format->flags & KEEPS_GAP) && text.size && *text.data == '\n';) skip(&text, 1);
         if (format->flags & TRIMS_AFTER_THOUGHT) trim(&text);
@@ -129,11 +129,11 @@ static ws_string_view content_of(const chat_format *format, const ws_message *me
 
 static void write_chat(const chat_format *format, const ws_message *messages, size_t count, draft *to) {
     for (const ws_message *message = messages; message < messages + count; message++) {
-        int joint = message->speaker == WS_SYSTEM      ? BEFORE_SYSTEM
-                    : message->speaker == WS_ASSISTANT ? USER_TO_ASSISTANT
-                    : message == messages              ? BEFORE_USER
-                    : message[-1].speaker == WS_SYSTEM ? SYSTEM_TO_USER
-                                                       : ASSISTANT_TO_USER;
+        int joint = message->speaker == WS_SPEAKER_SYSTEM      ? BEFORE_SYSTEM
+                    : message->speaker == WS_SPEAKER_ASSISTANT ? USER_TO_ASSISTANT
+                    : message == messages                      ? BEFORE_USER
+                    : message[-1].speaker == WS_SPEAKER_SYSTEM ? SYSTEM_TO_USER
+                                                               : ASSISTANT_TO_USER;
         ws_string_view content = content_of(format, message);
         add_joint(to, format->texts[joint]);
         add(to, content.data, content.size, true);
@@ -142,10 +142,10 @@ static void write_chat(const chat_format *format, const ws_message *messages, si
 }
 
 static ws_status check_turns(const chat_format *format, const ws_message *messages, size_t count) {
-    size_t first = messages && count && messages->speaker == WS_SYSTEM;
+    size_t first = messages && count && messages->speaker == WS_SPEAKER_SYSTEM;
     bool alternates = messages && (count - first) % 2;
     for (size_t i = first; i < count && alternates; i++)
-        alternates = messages[i].speaker == ((i - first) % 2 ? WS_ASSISTANT : WS_USER);
+        alternates = messages[i].speaker == ((i - first) % 2 ? WS_SPEAKER_ASSISTANT : WS_SPEAKER_USER);
     if (!alternates)
         return ws_fail(WS_INVALID,
                        "After an optional system message, the user and the assistant must take turns, and the "

@@ -3,12 +3,13 @@
 
 #include "api/model.h"
 
-_Static_assert((int)WS_STRINGS == (int)WS_STRING && (int)WS_INT64 == (int)WS_I64, "The types are numbered alike.");
+_Static_assert((int)WS_DTYPE_STRING == (int)WS_STRING && (int)WS_DTYPE_INT64 == (int)WS_I64,
+               "The types are numbered alike.");
 
 size_t ws_dtype_size(ws_dtype dtype) {
-    return dtype == WS_STRINGS            ? sizeof(ws_string_view)
-           : (unsigned)dtype < WS_STRINGS ? (size_t)ws_types[dtype].block_bytes
-                                          : 0;
+    return dtype == WS_DTYPE_STRING            ? sizeof(ws_string_view)
+           : (unsigned)dtype < WS_DTYPE_STRING ? (size_t)ws_types[dtype].block_bytes
+                                               : 0;
 }
 
 const char *ws_model_signature(const ws_model *model, size_t index) {
@@ -161,6 +162,7 @@ ws_status ws_run(ws_context *self, const char *signature, const ws_array *inputs
     if ((input_count && !inputs) || (output_count && !outputs)) return ws_fail(WS_INVALID, "A list of arrays is NULL.");
     for (size_t i = 0; i < output_count; i++)
         WS_TRY(find_port(entry->outputs, entry->output_count, i, outputs[i].name, &index));
+    ws_executor_trim(self->executor); /* only now, since the last run's strings have been in use */
     ws_text *text = ws_executor_new_text(self->executor);
     WS_TRY(gather_inputs(self, entry, inputs, input_count, text));
     ws_request request = {entry, self->inputs.data, NULL, entry->input_count, entry->output_count, NULL, 0};

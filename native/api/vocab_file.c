@@ -6,7 +6,7 @@
 #include "vocab/lz4.h"
 
 static void close_file(ws_vocab *vocab) {
-    ws_os_unmap(vocab->memory, vocab->memory_size);
+    ws_unmap_file(vocab->memory, vocab->memory_size);
     free(vocab);
 }
 
@@ -25,7 +25,7 @@ ws_status ws_vocab_open(const char *path, const ws_vocab_options *given, ws_voca
     ws_status status = storage ? ws_vocab_open_memory(file ? file : "", size, storage, storage_size, out)
                                : ws_fail(WS_NO_MEMORY, "There is not enough memory.");
     if (status != WS_OK || ws_is_lz4(file, size)) {
-        ws_os_unmap(file, size);
+        ws_unmap_file(file, size);
         file = NULL;
     }
     if (status != WS_OK) {

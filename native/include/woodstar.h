@@ -5,6 +5,8 @@
  * options struct starts with its own size, so that it can grow; zero is each field's default, and NULL is all of them:
  *
  *     ws_vocab_encode_options options = {.size = sizeof options, .add_special = true};
+ *
+ * Later versions may add values to any enumeration, and may word messages and a profile's labels otherwise.
  */
 #ifndef WOODSTAR_H
 #define WOODSTAR_H
@@ -23,22 +25,26 @@
 extern "C" {
 #endif
 
-/* Later versions may add values. */
 typedef enum {
     WS_OK = 0,
     WS_INVALID,     /* an argument is out of range */
     WS_DAMAGED,     /* a file or an image contradicts itself */
-    WS_NO_MEMORY,   /* the system refused an allocation, or the caller's scratch is too small */
+    WS_NO_MEMORY,   /* the system refused an allocation, or a scratch, a budget or a limit is too small */
     WS_NOT_FINITE,  /* the arithmetic overflowed, or a weight is NaN */
     WS_INTERRUPTED, /* the caller asked to stop */
     WS_UNREADABLE,  /* the system cannot open or read a file */
     WS_TOO_SMALL,   /* the result is larger than the capacity; its size has been set */
-    WS_STALE,       /* a bundle is from another release, or a saved state from other weights */
+    WS_STALE,       /* a bundle or an image is from another release, or a saved state from other weights */
     WS_UNWRITABLE,  /* the system cannot write a file */
 } ws_status;
 
 /* The message of this thread's last failure. */
 WS_API const char *ws_last_error(void);
+
+/* A mapped bundle or vocabulary that is cut short ends the process with SIGBUS. After this call it ends with status 1
+ * and a line on standard error that names the file. No other call sets a signal's handler. Every other SIGBUS goes to
+ * the handler that was set before. */
+WS_API void ws_report_file_faults(void);
 
 typedef struct {
     const char *data;
@@ -167,6 +173,7 @@ typedef struct {
     size_t length;       /* the most tokens; by default the model's limit, or what its budget allows */
     size_t batch_tokens; /* the most in one step; by default 512, or what the budget allows */
     ws_kv_type kv_type;
+    size_t working_memory; /* the most bytes that ws_run may compute in; by default those that are free now */
 } ws_context_options;
 
 typedef struct {
@@ -259,7 +266,7 @@ WS_API ws_status ws_context_stop_profile(ws_context *context, ws_stage_cost *cos
 WS_API ws_status ws_encode_prompt(const ws_model *model, const char *text, size_t size, int32_t *tokens,
                                   size_t capacity, size_t *count);
 
-typedef enum { WS_SYSTEM, WS_USER, WS_ASSISTANT } ws_speaker;
+typedef enum { WS_SPEAKER_SYSTEM, WS_SPEAKER_USER, WS_SPEAKER_ASSISTANT } ws_speaker;
 
 typedef struct {
     ws_speaker speaker;
@@ -300,20 +307,20 @@ WS_API ws_status ws_sample(ws_sampler *sampler, const float *logits, size_t coun
 
 /* ---- Ranking models. A NULL signature is the default one. ---- */
 
-/* A string's element is a ws_string_view, and a bool's is a byte. A model's float16 is WS_FLOAT32 here. */
+/* A string's element is a ws_string_view, and a bool's is a byte. A model's float16 is WS_DTYPE_FLOAT32 here. */
 typedef enum {
-    WS_FLOAT32,
-    WS_FLOAT64,
-    WS_BOOLEAN,
-    WS_INT8,
-    WS_INT16,
-    WS_INT32,
-    WS_INT64,
-    WS_UINT8,
-    WS_UINT16,
-    WS_UINT32,
-    WS_UINT64,
-    WS_STRINGS,
+    WS_DTYPE_FLOAT32,
+    WS_DTYPE_FLOAT64,
+    WS_DTYPE_BOOL,
+    WS_DTYPE_INT8,
+    WS_DTYPE_INT16,
+    WS_DTYPE_INT32,
+    WS_DTYPE_INT64,
+    WS_DTYPE_UINT8,
+    WS_DTYPE_UINT16,
+    WS_DTYPE_UINT32,
+    WS_DTYPE_UINT64,
+    WS_DTYPE_STRING,
 } ws_dtype;
 
 /* Contiguous and row-major. `capacity` is the size of `data` in bytes. */

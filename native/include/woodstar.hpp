@@ -1,4 +1,5 @@
-// Owning C++17 types over woodstar.h, which says what each call does. A failure throws woodstar::Error.
+// Owning C++17 types over woodstar.h's vocabularies. That file says what each call does. A failure throws
+// woodstar::Error. The names in `detail` are private, but not the members that other types inherit from there.
 #ifndef WOODSTAR_HPP
 #define WOODSTAR_HPP
 

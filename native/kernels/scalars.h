@@ -64,8 +64,8 @@ static double (*const of_two[FUNCTION_COUNT])(double,
         case SUB: EACH(T, a - b);                                                                      \
         case MUL: EACH(T, a * b);                                                                      \
         case DIV: EACH(T, a / b);                                                                      \
-        case MIN: EACH(T, (a < b) | (a != a) ? a : b);                                                 \
-        case MAX: EACH(T, (a > b) | (a != a) ? a : b);                                                 \
+        case MIN: EACH(T, ((a < b) | (a != a)) ? a : b);                                               \
+        case MAX: EACH(T, ((a > b) | (a != a)) ? a : b);                                               \
         case NEG: EACH(T, -a);                                                                         \
         case ABS: EACH(T, fabs##f(a));                                                                 \
         case SIGN: EACH(T, a > 0 ? 1 : a < 0 ? -1 : a == 0 ? 0 : a);                                   \

@@ -81,8 +81,9 @@ class Context {
     }
 
   public:
-    Context(const Program &of, int threads, const std::vector<int> &cpus) : program(nb::find(of)), plan(of.plan.get()) {
-        ws_executor_options options = {threads, cpus.data(), int(cpus.size()), Unlocked::a_handler_raised};
+    Context(const Program &of, int threads, const std::vector<int> &cpus, size_t most_bytes)
+        : program(nb::find(of)), plan(of.plan.get()) {
+        ws_executor_options options = {threads, cpus.data(), int(cpus.size()), Unlocked::a_handler_raised, most_bytes};
         ws_executor *made;
         check(ws_executor_new(plan, &options, &made));
         executor.reset(made);
@@ -102,7 +103,7 @@ class Context {
         running = true;
         struct Ending {
             Context &context;
-            ~Ending() { context.given.release(), context.running = false; }
+            ~Ending() { context.given.release(), ws_executor_trim(context.executor.get()), context.running = false; }
         } ending{*this};
         ws_text *text = ws_executor_new_text(executor.get());
         ws_request request = {
@@ -186,8 +187,8 @@ nb::tuple measure_limits(int threads, size_t bytes) {
 void bind_context(nb::module_ &module) {
     module.def("measure_limits", measure_limits, "threads"_a, "bytes"_a);
     nb::class_<Context>(module, "Context")
-        .def(nb::init<const Program &, int, const std::vector<int> &>(), "program"_a, "threads"_a,
-             "cpus"_a = nb::tuple())
+        .def(nb::init<const Program &, int, const std::vector<int> &, size_t>(), "program"_a, "threads"_a,
+             "cpus"_a = nb::tuple(), "most_bytes"_a = 0)
         .def("run", &Context::run, "entry"_a, "inputs"_a, "outputs"_a.noconvert())
         .def("call", &Context::call, "entry"_a, "inputs"_a)
         .def("step", &Context::step, "work"_a, "logits"_a.noconvert())

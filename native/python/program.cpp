@@ -9,7 +9,7 @@
 extern "C" {
 #include "kernels/grids.h"
 #include "runtime/checksum.h"
-#include "runtime/os.h"
+#include "runtime/mappings.h"
 }
 
 using namespace nb::literals;
@@ -83,6 +83,12 @@ static void map_resident_pages(Array<const uint8_t, 1> file) {
     ws_os_map_resident_pages(file.data(), file.size());
 }
 
+static uintptr_t remember_mapping(nb::bytes path, Array<const uint8_t, 1> file) {
+    if (!ws_remember_mapping(path.c_str(), file.data(), file.size())) throw std::bad_alloc();
+    ws_report_file_faults();
+    return uintptr_t(file.data());
+}
+
 void bind_program(nb::module_ &module) {
     module.attr("PACK_ROWS") = int(WS_PANEL_ROWS);
     module.def("kernel_levels", kernel_levels);
@@ -90,6 +96,8 @@ void bind_program(nb::module_ &module) {
     module.def("pack", pack, "type"_a, "rows"_a, "columns"_a, "out"_a.noconvert());
     module.def("grid", grid, "type"_a);
     module.def("map_resident_pages", map_resident_pages, "file"_a.noconvert());
+    module.def("remember_mapping", remember_mapping, "path"_a, "file"_a.noconvert());
+    module.def("forget_mapping", [](uintptr_t address) { ws_forget_mapping((void *)address); }, "address"_a);
     module.attr("CHECKSUM_PIECE") = int(WS_CHECKSUM_PIECE);
     module.def("checksum", checksum, "sum"_a, "data"_a);
     nb::class_<Program>(module, "Program")

@@ -47,8 +47,8 @@ static void complete(session *self, const text *prompt) {
     const arguments *given = self->given;
     const bool raw = given->raw || (!given->system && !ws_model_has_chat(self->model));
     if (raw && !given->raw) note("%s has no chat, so it will continue the prompt, as with --raw.", given->bundle);
-    ws_message messages[] = {{WS_SYSTEM, given->system, given->system ? strlen(given->system) : 0},
-                             {WS_USER, prompt->data, prompt->size}};
+    ws_message messages[] = {{WS_SPEAKER_SYSTEM, given->system, given->system ? strlen(given->system) : 0},
+                             {WS_SPEAKER_USER, prompt->data, prompt->size}};
     size_t count = encode(self, raw ? NULL : messages + !given->system, 2 - !given->system, prompt, true);
     if (count >= ws_context_capacity(self->context)) fail(FAILED, TOO_LONG, count, ws_context_capacity(self->context));
     if (!answer(self, raw, NULL)) self->status = INTERRUPTED;
@@ -90,8 +90,9 @@ static void chat(session *self) {
     const char *system = self->given->system;
     const bool is_live = is_terminal(stdin);
     history past = {.first = system != NULL};
-    if (system) add_message(&past, WS_SYSTEM, system, strlen(system));
-    if (!ws_model_has_chat(self->model)) encode(self, &(ws_message){WS_USER, "", 0}, 1, NULL, false); /* it says why */
+    if (system) add_message(&past, WS_SPEAKER_SYSTEM, system, strlen(system));
+    if (!ws_model_has_chat(self->model))
+        encode(self, &(ws_message){WS_SPEAKER_USER, "", 0}, 1, NULL, false); /* it says why */
     for (bool goes_on = true; goes_on;) {
         text line = {0}, said = {0};
         if (is_live) fputs("> ", stderr), fflush(stderr);
@@ -101,14 +102,14 @@ static void chat(session *self) {
             free(line.data);
             continue;
         }
-        add_message(&past, WS_USER, line.data, line.size);
+        add_message(&past, WS_SPEAKER_USER, line.data, line.size);
         if (!make_room(self, &past)) {
             free((char *)past.messages[--past.count].text);
             if (!is_live) self->status = FAILED, goes_on = false;
             continue;
         }
         if (!answer(self, false, &said) && !is_live) self->status = INTERRUPTED, goes_on = false;
-        add_message(&past, WS_ASSISTANT, said.data, said.size);
+        add_message(&past, WS_SPEAKER_ASSISTANT, said.data, said.size);
     }
     forget(&past, past.count - past.first);
     free(past.messages);
@@ -133,6 +134,7 @@ static int run(int count, char **words) {
     static session self = {.given = &given};
     static text prompt;
     prepare_terminal();
+    ws_report_file_faults();
     parse_arguments(count, words, &given);
     const bool only_verifies = given.model.verify && !given.chat && !given.prompt && !given.prompt_file;
     if (!given.chat && !only_verifies) prompt = gather_prompt(&given);

@@ -6,9 +6,9 @@ if(WS_BARE_METAL)
 endif()
 
 if(WIN32)
-  add_library(ws_system STATIC files.c os_windows.c)
+  add_library(ws_system STATIC files.c mappings.c os_windows.c)
 else()
-  add_library(ws_system STATIC files.c os_linux.c)
+  add_library(ws_system STATIC files.c mappings.c os_linux.c)
 endif()
 target_link_libraries(ws_system PUBLIC ws_errors ${WS_SYSTEM_LIBRARIES})
 

@@ -5,9 +5,15 @@
 
 #include "runtime/error.h"
 
+/* A bound on several buffers together, which threads may share. */
+typedef struct {
+    size_t most, taken;
+} ws_allowance;
+
 typedef struct {
     void *data; /* aligned to a cache line */
     size_t bytes;
+    ws_allowance *allowance; /* or NULL */
 } ws_buffer;
 
 /* The contents are lost if it has to grow. */

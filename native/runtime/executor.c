@@ -6,7 +6,7 @@
 
 #include "runtime/os.h"
 
-enum { USUAL_L2_BYTES = 512 << 10, MOST_TRIPS = 1 << 24 };
+enum { USUAL_L2_BYTES = 512 << 10, MOST_TRIPS = 1 << 24 /* of one repeat */, MOST_TRIPS_IN_RUN = 1 << 26 };
 /* In picoseconds: what it takes to hand out work and see it done, with the moving of its data between cores. */
 static const double SHARING_COST = 2e6;
 
@@ -18,6 +18,7 @@ struct ws_executor {
     ws_buffer *slots;           /* the plan's, and then one for each output that it may have to keep */
     ws_text text;
     ws_buffer *scratch; /* one for each thread that may run a task */
+    ws_allowance allowance;
     ws_call_profile *profile;
     int *cpus;
     ws_watcher *watch;
@@ -25,6 +26,7 @@ struct ws_executor {
 
     ws_request request;
     const ws_stage *stage;
+    int64_t trips;
     _Atomic bool a_task_failed;
 };
 
@@ -35,6 +37,13 @@ struct ws_frame {
 };
 
 static int buffer_count(const ws_plan *plan) { return plan->slot_count + plan->most_outputs; }
+
+static void limit_memory(ws_executor *self, const ws_executor_options *options) {
+    self->allowance = (ws_allowance){options->most_bytes, self->text.buffer.bytes};
+    self->text.buffer.allowance = &self->allowance;
+    for (int i = 0; i < buffer_count(self->plan); i++) self->slots[i].allowance = &self->allowance;
+    for (int i = 0; i < options->threads; i++) self->scratch[i].allowance = &self->allowance;
+}
 
 ws_status ws_executor_new(const ws_plan *plan, const ws_executor_options *options, ws_executor **out) {
     if (options->threads < 1 || options->threads > WS_MAX_THREADS)
@@ -55,6 +64,7 @@ ws_status ws_executor_new(const ws_plan *plan, const ws_executor_options *option
     if (!self || !self->slots || !self->all_sizes || !self->scratch || !self->profile || !self->cpus ||
         ws_text_add(&self->text, plan->text.data, plan->text.bytes, &(ws_string){0}) != WS_OK)
         return ws_executor_free(self), ws_fail(WS_NO_MEMORY, "Out of memory for a context.");
+    if (options->most_bytes) limit_memory(self, options);
     for (const ws_entry *entry = plan->entries; entry < plan->entries + plan->entry_count; entry++)
         for (int i = 0; i < entry->size_count; i++) self->all_sizes[entry->first_size + i] = entry->sizes[i].left;
     for (int i = 0; i < options->cpu_count; i++) self->cpus[i] = options->cpus[i];
@@ -68,10 +78,23 @@ ws_status ws_executor_new(const ws_plan *plan, const ws_executor_options *option
     return WS_OK;
 }
 
-void ws_executor_free(ws_executor *self) {
-    if (!self) return;
+static void free_slots_and_scratch(ws_executor *self) {
     for (int i = 0; self->slots && i < buffer_count(self->plan); i++) ws_buffer_free(&self->slots[i]);
     for (int i = 0; i < self->team.wanted; i++) ws_buffer_free(&self->scratch[i]);
+}
+
+void ws_executor_trim(ws_executor *self) {
+    if (self->allowance.taken <= self->allowance.most / 4) return;
+    free_slots_and_scratch(self);
+    ws_text constants = {.buffer.allowance = &self->allowance};
+    if (ws_text_add(&constants, self->plan->text.data, self->plan->text.bytes, &(ws_string){0}) != WS_OK) return;
+    ws_buffer_free(&self->text.buffer);
+    self->text = constants;
+}
+
+void ws_executor_free(ws_executor *self) {
+    if (!self) return;
+    free_slots_and_scratch(self);
     ws_buffer_free(&self->text.buffer);
     free(self->all_sizes);
     free(self->slots);
@@ -152,7 +175,7 @@ static ws_status admit(ws_executor *self, const ws_request *request) {
     if (request->input_count != entry->input_count || request->output_count != entry->output_count)
         return ws_fail(WS_INVALID, "%s has %d inputs and %d outputs, not %d and %d.", entry->name, entry->input_count,
                        entry->output_count, request->input_count, request->output_count);
-    self->request = *request;
+    self->request = *request, self->trips = 0;
     self->sizes = self->all_sizes + entry->first_size;
     /* Backwards, so that the first input to use a symbol has the last word. */
     for (int i = entry->input_count - 1; i >= 0; i--) {
@@ -298,6 +321,7 @@ static void run_task_alone(void *job, int64_t task, int thread) {
 /* Whether a thread for each task is quicker than taking them in turn, where each call may spread over the pool. */
 static bool pays_to_run_at_once(ws_executor *self, const ws_stage *stage) {
     if (stage->task_count == 1 || self->team.threads == 1) return false;
+    if (self->plan->pager) return false; /* which is for one thread */
     if (!stage->has_costs) return true;
     if (compute_sizes(self, stage->before) != WS_OK) return false;
     const double threads = self->team.threads;
@@ -337,6 +361,8 @@ static ws_status run_repeat(ws_executor *self, const ws_stage *stage) {
     WS_TRY(compute_sizes(self, stage->before));
     int64_t *sizes = self->sizes, trips = sizes[stage->trips], done = 0;
     for (; done < trips && done < MOST_TRIPS && sizes[stage->proceed] && !self->team.stopped; done++) {
+        if (++self->trips > MOST_TRIPS_IN_RUN)
+            return ws_fail(WS_INVALID, "The loops of a request need over %d iterations.", MOST_TRIPS_IN_RUN);
         sizes[stage->counter] = done;
         WS_TRY(run_stages(self, stage->stages, stage->stage_count));
         ws_ask_whether_to_stop(&self->team);

@@ -8,6 +8,7 @@ typedef struct {
     const int *cpus; /* where its threads may run; none for anywhere */
     int cpu_count;
     bool (*should_stop)(void); /* see ws_team */
+    size_t most_bytes;         /* of its slots, scratch and text together; 0 for no limit */
 } ws_executor_options;
 
 typedef struct {
@@ -35,6 +36,9 @@ ws_status ws_execute(ws_executor *executor, const ws_request *request);
 ws_text *ws_executor_new_text(ws_executor *executor);
 /* An output of the request that just succeeded without `outputs`. It lasts until the next request or new text. */
 ws_status ws_executor_result(ws_executor *executor, const ws_port *output, ws_tensor *result);
+
+/* Lets go of its memory, results and text included, if that is over a quarter of `most_bytes`. */
+void ws_executor_trim(ws_executor *executor);
 
 /* Starts counting from zero, or stops. */
 void ws_executor_set_profiling(ws_executor *executor, bool on);

@@ -47,7 +47,9 @@ ws_status ws_load_file(const char *path, bool copy, void **memory, size_t *bytes
     *memory = NULL;
     WS_TRY(ws_open_file(path, &file, &state));
     *bytes = (size_t)state.bytes;
-    const char *problem = *bytes ? (copy ? copy_file : ws_os_map_file)(file, *bytes, memory) : NULL;
+    const char *problem = !*bytes ? NULL
+                          : copy  ? copy_file(file, *bytes, memory)
+                                  : ws_map_file(path, file, *bytes, memory);
     ws_os_close(file);
     return ws_check_read(path, problem);
 }

@@ -48,6 +48,10 @@ const char *ws_os_read(ws_file file, uint64_t offset, void *into, size_t bytes, 
 /* Maps a file's start for reading, until ws_os_unmap. The file may then be closed. */
 const char *ws_os_map_file(ws_file file, size_t bytes, void **memory);
 void ws_os_close(ws_file file);
+/* If a page of a mapped file cannot be read, `explain` runs in a signal handler. Any text that it gives is written to
+ * standard error, and the process ends with status 1. Otherwise the fault takes the course that it would have taken.
+ * Only the first call counts. */
+void ws_os_catch_file_faults(const char *(*explain)(const void *address));
 
 /* Empty, private, and for one writer at a time: until it is closed, another waits or fails. */
 const char *ws_os_create(const char *path, ws_file *file);

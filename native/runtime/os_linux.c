@@ -176,6 +176,45 @@ const char *ws_os_map_file(ws_file file, size_t bytes, void **memory) {
 
 void ws_os_close(ws_file file) { close((int)file); }
 
+static const char *(*_Atomic explain_fault)(const void *address);
+static struct sigaction hosts_action;
+
+static void pass_on_fault(int number, siginfo_t *info, void *context) {
+    const bool was_sent = info->si_code <= 0;
+    void (*handler)(int) = hosts_action.sa_handler;
+    if (handler == SIG_IGN && was_sent) return;
+    if (handler == SIG_IGN || handler == SIG_DFL) {
+        signal(number, SIG_DFL);
+        if (was_sent) raise(number); /* a real fault happens again by itself */
+        return;
+    }
+    if (hosts_action.sa_flags & SA_RESETHAND) hosts_action.sa_handler = SIG_DFL;
+    if (hosts_action.sa_flags & SA_SIGINFO)
+        ((void (*)(int, siginfo_t *, void *))(void (*)(void))handler)(number, info, context);
+    else
+        handler(number);
+}
+
+static void on_bus_error(int number, siginfo_t *info, void *context) {
+    static _Atomic bool is_ending;
+    const char *message = info->si_code == BUS_ADRERR ? explain_fault(info->si_addr) : NULL;
+    if (!message) {
+        pass_on_fault(number, info, context);
+        return;
+    }
+    while (atomic_exchange(&is_ending, true)) pause(); /* threads fault together, and one message is enough */
+    ws_os_write(STDERR_FILENO, message, strlen(message));
+    _exit(1);
+}
+
+void ws_os_catch_file_faults(const char *(*explain)(const void *address)) {
+    if (atomic_exchange(&explain_fault, explain) || sigaction(SIGBUS, NULL, &hosts_action)) return;
+    struct sigaction ours = hosts_action; /* so that the host's handler runs with its own mask and flags */
+    ours.sa_sigaction = on_bus_error;
+    ours.sa_flags = (int)((unsigned)ours.sa_flags & ~(unsigned)SA_RESETHAND) | SA_SIGINFO | SA_ONSTACK;
+    sigaction(SIGBUS, &ours, NULL);
+}
+
 const char *ws_os_create(const char *path, ws_file *file) {
     for (struct stat held, named;;) {
         int opened = open(path, O_WRONLY | O_CREAT | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC, 0600);

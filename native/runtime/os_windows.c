@@ -145,6 +145,9 @@ const char *ws_os_map_file(ws_file file, size_t bytes, void **memory) {
 
 void ws_os_close(ws_file file) { CloseHandle((HANDLE)file); }
 
+/* Windows refuses to shorten a file that is mapped. */
+void ws_os_catch_file_faults(const char *(*explain)(const void *address)) { (void)explain; }
+
 const char *ws_os_create(const char *path, ws_file *file) {
     return open_as(path, GENERIC_WRITE, CREATE_ALWAYS, FILE_ATTRIBUTE_NORMAL, file);
 }

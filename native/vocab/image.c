@@ -74,7 +74,7 @@ static ws_status check_header(const header *image, size_t size) {
         return ws_fail(WS_DAMAGED, "The vocabulary image is cut short, at %lu bytes. Copy it again.",
                        (unsigned long)size);
     if (image->version != WS_VOCAB_VERSION)
-        return ws_fail(WS_DAMAGED,
+        return ws_fail(WS_STALE,
                        "The vocabulary image has version %lu, and this Woodstar reads version %d. "
                        "Upgrade Woodstar, or make the image again from its source.",
                        (unsigned long)image->version, WS_VOCAB_VERSION);

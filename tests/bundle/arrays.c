@@ -46,8 +46,8 @@ static void get_array(ws_array *array) {
     array->rank = (int32_t)get_word();
     for (int axis = 0; axis < array->rank; axis++) array->shape[axis] = get_word();
     array->capacity = count_of(array) * ws_dtype_size(array->dtype);
-    array->data = array->dtype == WS_STRINGS ? take(array->capacity) : (void *)get_bytes().data;
-    for (size_t i = 0; array->dtype == WS_STRINGS && i < count_of(array); i++)
+    array->data = array->dtype == WS_DTYPE_STRING ? take(array->capacity) : (void *)get_bytes().data;
+    for (size_t i = 0; array->dtype == WS_DTYPE_STRING && i < count_of(array); i++)
         ((ws_string_view *)array->data)[i] = get_bytes();
 }
 
@@ -55,8 +55,8 @@ static void put_array(const ws_array *array) {
     const ws_string_view *strings = array->data;
     put_word(array->dtype), put_word(array->rank);
     for (int axis = 0; axis < array->rank; axis++) put_word(array->shape[axis]);
-    if (array->dtype != WS_STRINGS) put_bytes(array->data, array->capacity);
-    for (size_t i = 0; array->dtype == WS_STRINGS && i < count_of(array); i++)
+    if (array->dtype != WS_DTYPE_STRING) put_bytes(array->data, array->capacity);
+    for (size_t i = 0; array->dtype == WS_DTYPE_STRING && i < count_of(array); i++)
         put_bytes(strings[i].data, strings[i].size);
 }
 

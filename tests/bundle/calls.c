@@ -106,7 +106,10 @@ static void prompts(const ws_model *model) {
     FAILS(ws_encode_prompt(model, "a<|im_end|>c", 12, tokens, 2, &count), WS_TOO_SMALL, "3 tokens");
     CHECK(count == 3 && tokens[0] == 'a' && tokens[1] == 258 && tokens[2] == -7);
     FAILS(ws_encode_prompt(model, "\xff", 1, tokens, 4, &count), WS_INVALID, "UTF-8");
-    const ws_message turns[] = {{WS_SYSTEM, "", 0}, {WS_USER, NULL, 0}, {WS_ASSISTANT, "", 0}, {WS_USER, NULL, 1}};
+    const ws_message turns[] = {{WS_SPEAKER_SYSTEM, "", 0},
+                                {WS_SPEAKER_USER, NULL, 0},
+                                {WS_SPEAKER_ASSISTANT, "", 0},
+                                {WS_SPEAKER_USER, NULL, 1}};
     FAILS(ws_encode_chat(model, turns, 2, NULL, 0, &count), WS_TOO_SMALL, "room for 0");
     FAILS(ws_encode_chat(model, turns, 4, NULL, 0, &count), WS_INVALID, "NULL");
     for (size_t first = 0; first < 3; first++)
@@ -196,11 +199,11 @@ static void the_other_kind(const char *path) {
     ws_array input, output = {.name = "y", .data = y, .capacity = sizeof y - 1};
     CHECK(ws_model_input(model, NULL, 0, &input) && !strcmp(input.name, "ids") && input.shape[1] == -1);
     CHECK(!ws_model_output(model, NULL, 1, &(ws_array){0}) && !ws_model_signature(model, 1));
-    input = (ws_array){"ids", WS_INT64, 2, {1, 2}, wanted, 15};
+    input = (ws_array){"ids", WS_DTYPE_INT64, 2, {1, 2}, wanted, 15};
     FAILS(ws_run(context, NULL, &input, 1, &output, 1), WS_INVALID, "a capacity of 15 bytes");
     input.capacity = sizeof wanted;
     FAILS(ws_run(context, NULL, &input, 1, &output, 1), WS_TOO_SMALL, "needs 80 bytes");
-    CHECK(output.dtype == WS_FLOAT32 && output.rank == 2 && output.shape[1] == 20);
+    CHECK(output.dtype == WS_DTYPE_FLOAT32 && output.rank == 2 && output.shape[1] == 20);
     output.capacity = sizeof y;
     OK(ws_run(context, ws_model_signature(model, 0), &input, 1, &output, 1));
     FAILS(ws_run(context, "other", &input, 1, &output, 1), WS_INVALID, "no signature 'other'");
@@ -209,8 +212,12 @@ static void the_other_kind(const char *path) {
     FAILS(ws_run(context, NULL, &input, 1, &(ws_array){.name = "z"}, 1), WS_INVALID, "'z'");
     input.shape[1] = 3;
     FAILS(ws_run(context, NULL, &input, 1, &output, 1), WS_INVALID, "40 is out of range");
-    input.dtype = WS_INT32;
+    input.dtype = WS_DTYPE_INT32;
     FAILS(ws_run(context, NULL, &input, 1, &output, 1), WS_INVALID, "must be i64");
+    ws_context_free(context);
+    context = new_context(model, (ws_context_options){.working_memory = 100});
+    input = (ws_array){"ids", WS_DTYPE_INT64, 2, {1, 2}, wanted, sizeof wanted};
+    FAILS(ws_run(context, NULL, &input, 1, &output, 1), WS_NO_MEMORY, "over 100 bytes of working memory");
     ws_context_free(context);
     ws_model_free(model);
 }

@@ -14,7 +14,7 @@ from tests.runtime.attention_model import AttentionModel, random_ids
 from tests.runtime.harness import Draft, MapProgram, guarded, one_call_per_stage
 from woodstar.errors import WoodstarError
 from woodstar.runtime import _native
-from woodstar.runtime.plan import Call, Entry, Opcode, Operand, Port, Space
+from woodstar.runtime.plan import Call, Entry, Opcode, Operand, Port, Repeat, Space
 
 SHAPE = ("n", 4)
 X, Y = Operand(Space.INPUT, 0, "f32", SHAPE), Operand(Space.OUTPUT, 0, "f32", SHAPE)
@@ -93,6 +93,28 @@ def test_a_request_that_does_not_fit_names_the_port():
         context.run("main", [np.ones((2, 4), np.int32)], [y])
     with pytest.raises(WoodstarError, match="Axis 0 of the output 'y' must have size 3 to match 'x', not 2"):
         context.run("main", [np.ones((3, 4), np.float32)], [y])
+
+
+def test_working_memory_has_a_limit_and_a_large_run_leaves_room_for_the_next():
+    def call(rows, columns):
+        return context.call("main", [np.zeros(rows, np.float32), np.zeros(columns, np.float32)])
+
+    ports = Port("a", "f32", ("rows",)), Port("b", "f32", ("columns",))
+    fills = [Call("iota", (), (Operand(Space.SLOT, i, "i64", port.shape),)) for i, port in enumerate(ports)]
+    plan = Draft().encode(Entry("main", ports, (), one_call_per_stage(*fills)))
+    context = _native.Context(_native.Program(plan, []), 1, most_bytes=1_000_000)
+    assert call(120_000, 0) == call(0, 120_000) == []
+    with pytest.raises(WoodstarError, match="needs over 1000000 bytes of working memory"):
+        call(63_000, 63_000)
+    assert call(0, 120_000) == []
+
+
+@pytest.mark.slow
+def test_nested_loops_share_one_limit():
+    loops = Repeat(stages=(Repeat(stages=(), trips=1 << 24, counter="j"),), trips=1 << 24, counter="i")
+    context = _native.Context(_native.Program(Draft().encode(Entry("main", (), (), (loops,))), []), 1)
+    with pytest.raises(WoodstarError, match="need over 67108864 iterations"):
+        context.call("main", [])
 
 
 def test_a_damaged_plan_never_crashes():

@@ -33,6 +33,10 @@ def measure_limits(threads: int, bytes: int) -> tuple[float, float, float]:
 def map_resident_pages(file: NDArray[np.uint8]) -> None:
     """Enter into the page table those pages of a whole mapped file that are in memory. It releases the GIL."""
 
+def remember_mapping(path: bytes, file: NDArray[np.uint8]) -> int:
+    """From now on a fault in the mapped file ends the process with a message. Gives what `forget_mapping` takes."""
+
+def forget_mapping(address: int) -> None: ...
 def grid(type: str) -> bytes:
     """The vectors of an IQ2 or IQ3 type, 2 bytes each, as `native/kernels/grids.h` describes them."""
 
@@ -170,8 +174,11 @@ class Sequence:
 class Context:
     """The working memory of one run at a time. Runs release the GIL, and let Ctrl-C through within 0.1 s."""
 
-    def __init__(self, program: Program, threads: int, cpus: ListOf[int] = ()) -> None:
-        """With `cpus`, the threads of a run stay on those CPUs."""
+    def __init__(self, program: Program, threads: int, cpus: ListOf[int] = (), most_bytes: int = 0) -> None:
+        """With `cpus`, the threads of a run stay on those CPUs.
+
+        `most_bytes`, unless 0, bounds its working memory. Between calls it keeps at most a quarter of that.
+        """
 
     def run(self, entry: str, inputs: ListOf[NDArray[Any]], outputs: ListOf[NDArray[Any]]) -> None: ...
     def call(self, entry: str, inputs: list[Any]) -> list[NDArray[Any]]:
