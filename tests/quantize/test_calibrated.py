@@ -11,7 +11,7 @@ from tests.llm.published import TEXT
 from tests.quantize.files import read_back, types_in
 from tests.tiny_models import tiny_model
 from woodstar import LLM
-from woodstar.quantize import sensitivity
+from woodstar.quantize import job, sensitivity
 
 IDS = list(TEXT.encode())
 
@@ -28,6 +28,17 @@ def test_calibration_lessens_the_divergence_with_any_number_of_threads(woodstar,
         assert woodstar("quantize", dense, "-o", tmp_path / name, "--quant", "q3_k_m", *options).status == 0
     assert (tmp_path / "one").read_bytes() == (tmp_path / "three").read_bytes()
     assert divergence(dense, tmp_path / "one") < 0.7 * divergence(dense, tmp_path / "plain")
+
+
+def test_calibration_beyond_the_memory_is_refused_at_once(woodstar, dense, text, tmp_path, monkeypatch):
+    woodstar("quantize", dense, "-o", tmp_path / "plain")
+    weights = sum(int(x.n_elements) for x in gguf.GGUFReader(tmp_path / "plain").tensors if "blk.1." in x.name)
+    needed = 4 * (weights + 256 * 4 * 256)  # each token is an input of four groups of matrices, all 256 wide
+    options = "quantize", dense, "--dry-run", "--calibration", text, "--calibration-tokens", 256
+    monkeypatch.setattr(job, "available_memory", lambda: needed)
+    assert woodstar(*options).status == 0
+    monkeypatch.setattr(job, "available_memory", lambda: needed - 1)
+    assert re.search("on 256 tokens needs over .* Use fewer --calibration-tokens", woodstar(*options).err)
 
 
 def test_an_expert_that_is_never_reached_gets_plain_rounding_and_a_warning(woodstar, shunning, text, tmp_path):

@@ -31,6 +31,7 @@ from woodstar.quantize.workers import Each
 from woodstar.quantize.writing import write_model
 from woodstar.store import cache
 from woodstar.store.sizes import show_size
+from woodstar.store.space import available_memory
 from woodstar.vocab import Vocab, load_vocab
 
 # These import the compiler, which a fixed recipe does without.
@@ -90,6 +91,11 @@ class Job:
         chunks = texts.cut_chunks(vocab, text, settings.text_name, settings.tokens // length, length)
         if chunks.max() >= self._architecture.outputs:
             raise WoodstarError(f"{settings.text_name} has the token {chunks.max()}, which the model lacks.")
+        if (needed := self._model.least_bytes(chunks.size)) > (available := available_memory()):
+            raise WoodstarError(
+                f"Calibrating {self.source.name} on {chunks.size:,} tokens needs over {show_size(needed)} of memory, "
+                f"and {show_size(available)} is free. Use fewer --calibration-tokens, or --imatrix."
+            )
         if 2 * chunks.size < settings.tokens:
             note(f"{settings.text_name} gives only {chunks.size:,} tokens. Up to {settings.tokens:,} would help.")
         return chunks

@@ -7,6 +7,7 @@ kernels' 8-bit activations would add more noise than most single tensors' roundi
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import groupby
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ from woodstar.compiler.ir.dots import Dot, GroupedDot
 from woodstar.compiler.ir.evaluator import Stepper, weight_reader
 from woodstar.compiler.ir.interpreter import evaluate_op
 from woodstar.compiler.ir.op import Environment, Op
+from woodstar.compiler.ir.types import shape_of
 from woodstar.families import describe
 from woodstar.formats.blocks import Floats, dequantize
 from woodstar.formats.checkpoint import Checkpoint, Tensor, layer_of
@@ -113,6 +115,15 @@ class LayeredModel:
         if isinstance(op, Dot | GroupedDot) and op.operands[1] in self._names:
             return Site(op.operands[0], op.operands[2] if isinstance(op, GroupedDot) else None)
         return None
+
+    def least_bytes(self, tokens: int) -> int:
+        """What the largest of the model's own layers holds, with its matrices' inputs for that many tokens."""
+
+        def values(layer: Layer) -> int:
+            widths = (prod(size for size in shape_of(site.x) if isinstance(size, int)) for site in layer.sites)
+            return tokens * sum(widths) + sum(prod(self.checkpoint.tensors[name].shape) for name in layer.weights)
+
+        return 4 * max(map(values, self.layers[1:-1]))
 
     def start(self, chunks: Chunks) -> Stream:
         stepper = Stepper(self._entry, weight_reader(self.checkpoint))
