@@ -192,7 +192,10 @@ def test_a_pipe_is_refused_without_waiting(tmp_path):
         ([key("a", 13, b"")], [], "unknown value type 13"),
         ([key("a", 8, struct.pack("<Q", 2**60))], [], "bytes of header, and the limit"),
         ([key("a", 9, struct.pack("<IQ", 4, 2**60))], [], "bytes of header, and the limit"),
-        ([key("a", 9, struct.pack("<IQ", 8, 2**60))], [], "strings and arrays"),
+        ([key("a", 9, struct.pack("<IQ", 8, 2**60))], [], "strings in its metadata's arrays, and the limit"),
+        ([key("a", 9, struct.pack("<IQ", 9, 2**16 + 1))], [], "arrays within arrays, and the limit"),
+        ([key("split.count", 4, struct.pack("<I", 4097))], [], "4,097 parts, and the limit"),
+        ([], [entry("t", (0, 2**63))], "values in one tensor"),
         ([key("a", 9, struct.pack("<IQ", 9, 1) * 5000)], [], "levels of arrays"),
         ([key("general.alignment", 4, bytes(4))], [], "not a power of two"),
         ([key("split.count", 8, text("2"))], [], "not a whole number"),
@@ -201,7 +204,7 @@ def test_a_pipe_is_refused_without_waiting(tmp_path):
         ([], [entry("t", offset=4)], "not at a multiple of 32"),
         ([], [entry("t", (1,) * 5)], "5 axes"),
         ([], [entry("t", (33,), kind=8)], "q8_0 comes in blocks of 32"),
-        ([], [entry("t", (2**32, 2**32))], "is cut short"),  # its size is 0 in 64 bits
+        ([], [entry("t", (2**32, 2**32))], "values in one tensor"),  # its size is 0 in 64 bits
     ],
 )
 def test_inconsistent_files(tmp_path, keys, entries, message):

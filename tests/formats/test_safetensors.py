@@ -62,7 +62,7 @@ def test_no_name_in_the_index_leads_outside_the_folder(tmp_path, sharded, form):
     (tmp_path / FIRST).write_bytes((sharded / FIRST).read_bytes())
     edit_index(sharded, **{"lm_head.weight": str(tmp_path / FIRST) if form == "absolute" else form.format(FIRST)})
     for read in read_weights, weight_files:
-        with pytest.raises(WoodstarError, match="not the name of a file within its folder"):
+        with pytest.raises(WoodstarError, match="outside the model's folder"):
             read(sharded)
 
 
@@ -104,7 +104,7 @@ def test_a_cut_off_file_gives_both_sizes(sharded):
 
 
 @pytest.mark.parametrize(
-    ("data", "message"), [(b"", "is empty"), (b"PK\3\4" * 9, "not a safetensors file"), (b"\xff" * 8 + b"{}", "not a")]
+    ("data", "message"), [(b"", "is empty"), (b"PK\3\4" * 9, "not a safetensors file"), (b"\xff" * 8 + b"{}", "limit")]
 )
 def test_foreign_files(tmp_path, data, message):
     (tmp_path / "m.safetensors").write_bytes(data)

@@ -125,7 +125,7 @@ def test_a_damaged_entry_that_cannot_be_removed_is_passed_by(llm, dense, empty_c
     LLM(dense)
     for file in empty_cache.glob("*.woodstar"):
         file.write_bytes(DAMAGE["zeroed"](file.read_bytes()))
-    monkeypatch.setattr(cache.Entry, "discard", lambda _: None)
+    monkeypatch.setattr(cache_folder.Stored, "remove", lambda _: None)
     assert_array_equal(LLM(dense).logits(IDS), llm.logits(IDS))
 
 

@@ -1,15 +1,18 @@
 import errno
-import mmap
 import os
-import shutil
+import random
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import numpy as np
 import pytest
 
+from tests.faults.damage import DAMAGE
 from woodstar.errors import WoodstarError
+from woodstar.formats.huge_pages import HUGE_PAGE
+from woodstar.runtime import _native
 from woodstar.store import cache, cache_folder, places, resolve, upkeep
 from woodstar.store.fingerprints import build_hash
 
@@ -75,76 +78,88 @@ def test_the_build_hash_follows_sources_and_native_code(tmp_path):
     assert hash_of("new table", {"sub/table.json": "3"}) != base
 
 
-def test_the_file_can_be_mapped_while_it_is_written(model):
-    kept = []
-
-    def write(file):
-        kept.append(mmap.mmap(file.fileno(), 0))
-        kept[0][4:6] = b"hi"
-
-    assert cache.Entry("weights", model()).create(8, write).read_bytes() == b"\0\0\0\0hi\0\0"
+@pytest.mark.parametrize("size", [0, 1, HUGE_PAGE, HUGE_PAGE + 1, 5 * HUGE_PAGE // 2])
+def test_pieces_of_any_size_are_joined(model, size):
+    data = np.frombuffer(random.Random(size).randbytes(size), np.uint8)
+    entry = cache.Entry("weights", model())
+    entry.create(size, [data[:7], b"", data[7:-3].tobytes(), data[max(7, size - 3) :]])
+    assert entry.read() == data.tobytes()
 
 
-@pytest.mark.parametrize(
-    "damage",
-    [
-        lambda path: path.write_bytes(b"pl"),
-        lambda path: path.unlink(),
-        lambda path: Path(f"{path}.json").unlink(),
-        lambda path: Path(f"{path}.json").write_bytes(b"\xff{"),
-        lambda path: Path(f"{path}.json").write_text("[]"),
-        lambda path: shutil.rmtree(path.parent),
-    ],
-)
-def test_a_damaged_entry_is_made_again(model, damage):
+@pytest.mark.parametrize("damage", DAMAGE)
+@pytest.mark.parametrize("ending", ["", ".json"])
+@pytest.mark.parametrize("is_large", [False, True])
+def test_a_damaged_entry_is_made_again(model, monkeypatch, damage, ending, is_large):
+    if is_large:
+        monkeypatch.setattr(cache_folder, "ALWAYS_CHECKED_BYTES", 0)
     entry = cache.Entry("plan", model())
-    damage(entry.save(b"plan"))
+    DAMAGE[damage](Path(f"{entry.save(bytes(range(200)))}{ending}"))
     assert entry.find() is None
+    assert upkeep.cached_models() == []
     assert entry.save(b"again").read_bytes() == b"again"
 
 
-def test_discard(model, cache_path):
+def test_a_small_entry_is_always_read_and_a_large_one_only_after_a_write(model, monkeypatch):
+    """Putting the time back stands for damage that the file system does not see."""
+    entry, checksum, calls = cache.Entry("weights", model()), _native.checksum, []
+    path = entry.save(b"weights")
+    made = path.stat().st_mtime_ns
+    with monkeypatch.context() as patch:
+        patch.setattr(cache_folder, "ALWAYS_CHECKED_BYTES", 0)
+        patch.setattr(_native, "checksum", lambda *given: calls.append(1) or checksum(*given))
+        assert (entry.find(), len(calls)) == (path, 0)
+        path.touch()
+        assert (entry.find(), entry.find(), len(calls)) == (path, path, 1)
+    path.write_bytes(b"WEIGHTS")
+    os.utime(path, ns=(made, made))
+    assert entry.find() is None
+
+
+@pytest.mark.parametrize("name", ["woodstar.lock", f"{'0' * 32}.woodstar.{'0' * 16}"])
+def test_a_folder_in_the_place_of_a_lock_or_a_part(model, cache_path, name):
+    (cache_path / name / "inner").mkdir(parents=True)
+    assert cache.Entry("plan", model()).save(b"plan").read_bytes() == b"plan"
+    assert len(names(cache_path)) == 2
+
+
+def test_replacing_and_discarding(model, cache_path):
     entry = cache.Entry("plan", model())
     entry.save(b"plan")
+    assert entry.save(b"next").read_bytes() == b"plan"
+    entry.save(b"next", replace=True)
+    assert entry.read() == b"next"
     entry.discard()
     assert names(cache_path) == []
 
 
-@pytest.mark.parametrize(
-    ("raised", "seen"),
-    [
-        (KeyboardInterrupt(), KeyboardInterrupt),
-        (OSError(errno.ENOSPC, "No space left on device"), cache.Unavailable),
-        (OSError(errno.EIO, "The model's disk failed"), OSError),
-    ],
-)
-def test_a_failed_write_leaves_nothing(model, cache_path, raised, seen):
-    def write(file):
-        file.write(b"half")
+@pytest.mark.parametrize("raised", [KeyboardInterrupt(), OSError(errno.EIO, "The model's disk failed")])
+def test_a_failure_of_the_pieces_leaves_nothing(model, cache_path, raised):
+    def pieces():
+        yield b"half"
         raise raised
 
-    with pytest.raises(seen):
-        cache.Entry("plan", model()).create(8, write)
+    with pytest.raises(type(raised)):
+        cache.Entry("plan", model()).create(8, pieces())
     assert names(cache_path) == []
 
 
 def test_a_model_that_changes_while_it_is_read_is_not_cached(model, cache_path):
     source = model()
     with pytest.raises(WoodstarError, match="changed while"):
-        cache.Entry("plan", source).create(8, lambda file: source.path.write_bytes(b"newer weights"))
+        cache.Entry("plan", source).create(8, (bytes(source.path.write_bytes(x)) for x in [b"newer weights"]))
     assert names(cache_path) == []
 
 
 def test_of_many_that_start_at_once_one_does_the_work(model):
     source, writers = model(), []
 
-    def write(file):
-        writers.append(file)
+    def pieces():
+        writers.append(1)
         time.sleep(0.1)
-        file.write(b"plan")
+        yield b"plan"
 
     with ThreadPoolExecutor(6) as pool:
-        found = list(pool.map(lambda _: cache.Entry("plan", source).create(4, write).read_bytes(), range(6)))
+        found = list(pool.map(lambda _: cache.Entry("plan", source).create(4, pieces()).read_bytes(), range(6)))
     assert found == [b"plan"] * 6
     assert len(writers) == 1
 
@@ -155,7 +170,7 @@ def test_a_living_writer_is_left_alone_and_a_killed_one_is_cleaned_up(model, cac
     child = os.fork()
     if child == 0:
         try:
-            cache.Entry("weights", source).create(100, lambda file: (os.write(announce, b"!"), time.sleep(60)))
+            cache.Entry("weights", source).create(100, ((os.write(announce, b"!"), time.sleep(60)) for _ in [0]))
         finally:
             os._exit(1)
     try:

@@ -12,6 +12,7 @@ import huggingface_hub
 import pytest
 from huggingface_hub import constants
 
+from tests.faults.damage import DAMAGE
 from tests.store.mock_hub import MockHub
 from tests.tiny_models import tiny_model
 from woodstar import LLM
@@ -293,3 +294,28 @@ def test_a_model_that_cannot_run_is_refused_before_its_weights_come(hub, tmp_pat
     assert hub.sent == [("config.json", 0)]
     hub.push(files)
     assert (LLM("owner/name").logits([1, 2]) == LLM(folder).logits([1, 2])).all()
+
+
+@pytest.mark.parametrize("name", ["../../../x.safetensors", "1_x/../../../x.safetensors"])
+def test_no_name_in_a_repository_leads_outside_its_folder(hub, name):
+    index = json.dumps({"weight_map": {"a": name}}).encode()
+    hub.push({"config.json": b"{}", "model.safetensors.index.json": index, name: b"1"})
+    with pytest.raises(WoodstarError, match=r"lacks .*x\.safetensors"):
+        resolve("owner/name")
+    assert hub.sent == [("model.safetensors.index.json", 0)]
+
+
+def test_an_index_past_the_limit_is_not_fetched(hub, monkeypatch):
+    monkeypatch.setattr("woodstar.store.hub.MAX_JSON_BYTES", 9)
+    hub.push({"config.json": b"{}", "model.safetensors.index.json": bytes(10)})
+    with pytest.raises(WoodstarError, match=r"index\.json has 10 bytes, and the limit is 9"):
+        resolve("owner/name")
+    assert hub.sent == []
+
+
+@pytest.mark.parametrize("damage", [*DAMAGE.values(), lambda path: path.write_text("[]")])
+def test_a_damaged_receipt_costs_no_download(hub, tmp_path, damage):
+    resolve("owner/name")
+    damage(*tmp_path.rglob("*.model.json"))
+    assert contents(resolve("owner/name")) == NEEDED
+    assert starts(hub) == [0]

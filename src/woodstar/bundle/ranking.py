@@ -14,6 +14,7 @@ from woodstar.formats.blocks import Bytes
 from woodstar.formats.bundle import PAGE, Bundle, Kind, bundle_kind, counted, damaged, words, write_bundle
 from woodstar.formats.extent import Extent
 from woodstar.formats.huge_pages import HUGE_PAGE
+from woodstar.formats.inside import is_inner_name
 from woodstar.formats.signature import Signature
 from woodstar.formats.source_file import SourceFile
 from woodstar.formats.whole_file import scratch_folder
@@ -51,7 +52,7 @@ def write_ranking(model: str | Path, output: Path, recipe: Recipe) -> None:
 
 
 def _within(folder: Path, name: str, bundle: Bundle) -> Path:
-    if Path(name).is_absolute() or ".." in Path(name).parts:
+    if not is_inner_name(name):
         raise damaged(bundle.path, "record")
     return folder / name
 

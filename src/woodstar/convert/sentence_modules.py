@@ -10,6 +10,7 @@ from woodstar.families.encoder import Encoder, Step
 from woodstar.families.fields import Fields
 from woodstar.families.tensors import refuse_unused, require_tensor
 from woodstar.formats.checkpoint import Tensor
+from woodstar.formats.inside import inside
 from woodstar.formats.json_file import read_json_list, read_json_object
 from woodstar.formats.safetensors import read_weights
 from woodstar.formats.source_file import damaged
@@ -103,7 +104,7 @@ def _list_modules(folder: Path) -> list[tuple[str, Path]]:
         if not re.fullmatch(r"[0-9]+_\w+" if number else r"\.?", place):
             wanted = f"a folder named like {number}_{module}" if number else "the model's own folder"
             raise WoodstarError(f"{path}: module {number} is in {place!r:.80}, but it must be in {wanted}.")
-        modules.append((module, folder / place))
+        modules.append((module, inside(folder, place)))
     return modules[1:]
 
 

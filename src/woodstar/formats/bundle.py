@@ -13,8 +13,8 @@ import numpy as np
 
 from woodstar.errors import WoodstarError
 from woodstar.formats.blocks import Bytes
-from woodstar.formats.huge_pages import HUGE_PAGE, in_huge_pages
-from woodstar.formats.source_file import SourceFile
+from woodstar.formats.huge_pages import HUGE_PAGE, in_huge_pages, with_gaps_filled
+from woodstar.formats.source_file import SourceFile, require_at_most
 from woodstar.formats.whole_file import writing_whole
 from woodstar.progress import Bar
 from woodstar.runtime import _native
@@ -22,6 +22,7 @@ from woodstar.runtime import _native
 MAGIC = b"WSBUNDLE"
 VERSION = 1
 MAX_SECTIONS = 64
+MAX_HEAD_BYTES = 1 << 30
 PAGE = 4096
 
 _START = struct.Struct("<8sIIQ")  # the magic, the version, the kind, and the checksum of the rest of the head
@@ -75,10 +76,13 @@ class Bundle:
             or not table_end <= head_size <= body_start <= body_start + resident <= size == file.size
         ):
             raise damaged(path, "header")
+        require_at_most(path, head_size, MAX_HEAD_BYTES, "bytes of head")
         head = file.read(0, head_size)
         if _native.checksum(0, head[_START.size :]) != checksum or body_start % 64:
             raise damaged(path, "head")
-        table = _SECTION.iter_unpack(head[len(header) : table_end].tobytes())
+        table = list(_SECTION.iter_unpack(head[len(header) : table_end].tobytes()))
+        if any(at + bytes > head_size for _, at, bytes in table):
+            raise damaged(path, "list of sections")
         sections = {name.rstrip(b"\0").decode("latin-1"): head[at : at + bytes] for name, at, bytes in table}
         return cls(file, checksum, body_start, resident, body_checksum, sections)
 
@@ -162,13 +166,14 @@ def write_bundle(
         table += _SECTION.pack(name.encode(), start + len(contents), len(data))
         contents += data
     head_size = start + len(contents)
+    require_at_most(path, head_size, MAX_HEAD_BYTES, "bytes of head")
     body_start = head_size + -head_size % (HUGE_PAGE if sum(size for _, size in extents) >= _LARGE_BODY else PAGE)
     with writing_whole(path) as file:
         file.write(bytes(body_start))
         checksum = 0
-        for piece in in_huge_pages(body):
-            checksum = _native.checksum(checksum, np.frombuffer(piece, np.uint8))
-            file.write(piece)
+        for piece in in_huge_pages(with_gaps_filled(body)):
+            checksum = _native.checksum(checksum, piece)
+            file.write(piece.data)
         rest = _SIZES.pack(file.tell(), head_size, body_start, resident, checksum, len(named)) + table + contents
         file.seek(0)
         file.write(_START.pack(MAGIC, VERSION, kind, _native.checksum(0, np.frombuffer(rest, np.uint8))) + rest)

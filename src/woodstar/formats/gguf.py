@@ -13,12 +13,15 @@ import numpy as np
 from woodstar.errors import WoodstarError
 from woodstar.formats.blocks import BLOCK_TYPES, BlockType
 from woodstar.formats.checkpoint import Checkpoint, Tensor
-from woodstar.formats.source_file import SourceFile, damaged, foreign, require_tensors_fit
+from woodstar.formats.inside import require_inside
+from woodstar.formats.source_file import SourceFile, damaged, foreign, require_at_most, require_tensors_fit
 
-MAX_HEADER_BYTES = 256 << 20
+MAX_HEADER_BYTES = 128 << 20
 MAX_KEYS = 1 << 16
 MAX_TENSORS = 1 << 18
-MAX_LIST_ITEMS = 1 << 22  # strings and inner arrays, in all of a file's arrays together
+MAX_STRINGS = 1 << 22  # in all of a file's arrays together
+MAX_INNER_ARRAYS = 1 << 16  # likewise
+MAX_PARTS = 4096
 MAX_NESTING = 4
 MAX_RANK = 4
 
@@ -70,7 +73,7 @@ _SPLIT_NAME = re.compile(r"(.*)-([0-9]{5})-of-([0-9]{5})(\.gguf)", re.DOTALL | r
 def split_parts(path: Path) -> list[Path]:
     """Every part of the model that this file belongs to, going by its name. They need not exist."""
     match = _SPLIT_NAME.fullmatch(path.name)
-    if not match or not 1 <= int(match[2]) <= int(match[3]):
+    if not match or not 1 <= int(match[2]) <= int(match[3]) <= MAX_PARTS:
         return [path]
     stem, _, count, ending = match.groups()
     return [path.with_name(f"{stem}-{number:05}-of-{count}{ending}") for number in range(1, int(count) + 1)]
@@ -88,6 +91,7 @@ def read_gguf(path: Path) -> Checkpoint:
         raise damaged(path, "split.count is not a whole number")
     if count <= 1:  # a merged file says 0
         return given
+    require_at_most(path, count, MAX_PARTS, "parts")
     paths = split_parts(path)
     if len(paths) != count:
         raise WoodstarError(
@@ -95,12 +99,16 @@ def read_gguf(path: Path) -> Checkpoint:
             f"Keep the parts together under their own names, such as NAME-00001-of-{count:05}.gguf."
         )
     for part_path in paths:
-        if not part_path.exists():
+        if not require_inside(path, part_path).exists():
             raise WoodstarError(f"{part_path} is missing: the model has {count} parts. Download it beside the others.")
 
-    parts = [given if part_path == path else _read_part(part_path) for part_path in paths]
-    total = parts[0].metadata.get("split.tensors.count")
-    for number, part in enumerate(parts):
+    first = given if paths[0] == path else _read_part(paths[0])
+    if not isinstance(total := first.metadata.get("split.tensors.count"), int):
+        raise damaged(first.path, "split.tensors.count is not a whole number")
+    tensors: dict[str, Tensor] = {}
+    held = 0
+    for number, part_path in enumerate(paths):
+        part = _read_part(part_path) if number else first
         for key, expected in ("split.no", number), ("split.count", count), ("split.tensors.count", total):
             found = part.metadata.get(key)
             if not isinstance(found, int) or found != expected:
@@ -108,10 +116,12 @@ def read_gguf(path: Path) -> Checkpoint:
                     f"{part.path} does not belong with the other parts: its {key} is {found!r:.40}, not {expected}. "
                     "Download all the parts again."
                 )
-    tensors = {name: tensor for part in parts for name, tensor in part.tensors.items()}
-    if not len(tensors) == sum(len(part.tensors) for part in parts) == total:
+        tensors |= part.tensors
+        held += len(part.tensors)
+        require_at_most(path, held, MAX_TENSORS, "tensors")
+    if not len(tensors) == held == total:
         raise damaged(path, f"its parts do not hold each of its {total} tensors once")
-    return Checkpoint(paths[0], parts[0].metadata, tensors, parts[0].value_kinds)
+    return Checkpoint(first.path, first.metadata, tensors, first.value_kinds)
 
 
 def _read_part(path: Path) -> Checkpoint:
@@ -160,15 +170,11 @@ class _Header:
     def __init__(self, file: SourceFile) -> None:
         self._file = file
         self._data = b""
-        self._list_items = 0
+        self._items = {STRING: 0, ARRAY: 0}
         self.position = 0
 
     def limit(self, count: int, most: int, what: str) -> None:
-        if count > most:
-            raise WoodstarError(
-                f"{self._file.path} claims {count:,} {what}, and the limit is {most:,}. "
-                "It is probably damaged: download it again."
-            )
+        require_at_most(self._file.path, count, most, what)
 
     def unpack(self, layout: str) -> tuple[Any, ...]:
         start = self._advance(struct.calcsize(f"<{layout}"))
@@ -201,8 +207,9 @@ class _Header:
         self.limit(depth, MAX_NESTING, f"levels of arrays in {key!r:.80}")
         kind, count = self.unpack("IQ")
         if kind in (STRING, ARRAY):
-            self._list_items += count
-            self.limit(self._list_items, MAX_LIST_ITEMS, "strings and arrays in its metadata")
+            self._items[kind] += count
+            self.limit(self._items[STRING], MAX_STRINGS, "strings in its metadata's arrays")
+            self.limit(self._items[ARRAY], MAX_INNER_ARRAYS, "arrays within arrays")
             return self._strings(count) if kind == STRING else [self._array(key, depth + 1) for _ in range(count)]
         dtype = np.dtype(self._scalar_layout(kind, key))
         start = self._advance(count * dtype.itemsize)

@@ -13,8 +13,8 @@ import numpy as np
 from woodstar.errors import WoodstarError
 from woodstar.formats.blocks import Floats, dequantize
 from woodstar.formats.checkpoint import require_known_types
-from woodstar.formats.gguf import read_gguf
-from woodstar.formats.source_file import SourceFile, foreign
+from woodstar.formats.gguf import MAX_TENSORS, read_gguf
+from woodstar.formats.source_file import SourceFile, foreign, require_at_most
 
 MAX_BYTES = 2_000_000_000
 _SUMS = ".in_sum2"
@@ -23,8 +23,7 @@ _SUMS = ".in_sum2"
 def read_imatrix(path: Path) -> dict[str, Floats]:
     """Flat arrays, an expert after another. Only the proportions within one expert have a meaning."""
     file = SourceFile(path)
-    if file.size > MAX_BYTES:
-        raise WoodstarError(f"{path} has {file.size:,} bytes, and an importance matrix may have {MAX_BYTES:,}.")
+    require_at_most(path, file.size, MAX_BYTES, "bytes")
     is_gguf = file.start(4) == b"GGUF"
     found = _read_tensors(path) if is_gguf else _read_entries(file)
     if not found:
@@ -42,9 +41,12 @@ def _read_tensors(path: Path) -> dict[str, Floats]:
 
 
 def _read_entries(file: SourceFile) -> dict[str, Floats]:
+    entries = int.from_bytes(file.start(4), "little")
+    if entries > MAX_TENSORS:  # as in most files of other kinds
+        return {}
     data, found, at = file.read(0, file.size), {}, 4
     try:
-        for _ in range(struct.unpack_from("<I", data.data)[0]):
+        for _ in range(entries):
             (length,) = struct.unpack_from("<I", data.data, at)
             name, _, count = struct.unpack_from(f"<{length}sII", data.data, at + 4)
             found[name.decode()] = np.frombuffer(data.data, np.float32, count, at + length + 12)

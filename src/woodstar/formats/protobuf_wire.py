@@ -13,13 +13,14 @@ from typing import Any, NamedTuple, TypeVar
 from google.protobuf.message import DecodeError, Message
 from google.protobuf.unknown_fields import UnknownFieldSet
 
-from woodstar.formats.source_file import SourceFile, damaged, foreign, unreadable
+from woodstar.formats.source_file import SourceFile, damaged, foreign, require_at_most, unreadable
 from woodstar.formats.wire_fields import DELIMITED, MAX_FIELD_NUMBER, Buffer, WireError, fields
 
 # A payload of more bytes than this stays in the file.
 LARGE_BYTES = 1024
-# The protobuf library's own limit.
+# The protobuf library's own limits.
 MAX_DEPTH = 100
+MAX_BYTES = 2**31 - 1
 
 # No schema here uses it.
 _NOTE_FIELD = MAX_FIELD_NUMBER
@@ -46,6 +47,7 @@ def read_message(path: Path, message_type: type[M], *, payloads: Collection[str]
     start = file.start(16)
     if not start or start.startswith(b"version https://"):
         raise foreign(file, kind)
+    require_at_most(path, file.size, MAX_BYTES, "bytes")
     try:
         with path.open("rb") as stream, mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as data:
             return message_type.FromString(_without_payloads(data, 0, len(data), message_type.DESCRIPTOR, payloads))
@@ -75,16 +77,17 @@ def _without_payloads(
     if depth > MAX_DEPTH:
         raise WireError(f"messages nest more than {MAX_DEPTH} deep")
     declared = descriptor.fields_by_number
-    found = list(fields(data, start, end))
-    # A payload in several pieces has no one place, so it is left to the library.
-    whole = sum(field.number in declared and declared[field.number].full_name in payloads for field in found) == 1
+    numbers = {number for number, field in declared.items() if field.full_name in payloads}
+    large, count = [], 0
+    for field in fields(data, start, end):
+        count += field.number in numbers
+        if field.end - field.value > LARGE_BYTES and field.number in declared:
+            large.append(field)
     pieces: list[bytes] = []
     copied = start
-    for field in found:
+    for field in large:
         size = field.end - field.value
-        if size <= LARGE_BYTES or field.number not in declared:
-            continue
-        if whole and declared[field.number].full_name in payloads:
+        if count == 1 and field.number in numbers:  # one in several pieces has no one place
             replacement = _delimited(_NOTE_FIELD, _NOTE.pack(field.value, size, field.number))
         elif inner := declared[field.number].message_type:
             lean = _without_payloads(data, field.value, field.end, inner, payloads, depth + 1)

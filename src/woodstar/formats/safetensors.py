@@ -3,18 +3,20 @@
 A file is a 64-bit length, that much JSON (each tensor's type, shape and byte range), and tensor data.
 """
 
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any, TypeGuard
 
 from woodstar.errors import WoodstarError
 from woodstar.formats.blocks import BLOCK_TYPES, BlockType
 from woodstar.formats.checkpoint import Tensor
+from woodstar.formats.inside import inside
 from woodstar.formats.json_file import MAX_JSON_BYTES, parse_json_object, read_json_object
-from woodstar.formats.source_file import SourceFile, damaged, foreign, require_tensors_fit
+from woodstar.formats.source_file import SourceFile, damaged, foreign, require_at_most, require_tensors_fit
 
 SINGLE_NAME = "model.safetensors"
 INDEX_NAME = "model.safetensors.index.json"
 MAX_RANK = 8
+MAX_SHARDS = 4096
 
 BYTES = BlockType("u8", 1, 1)  # which is how MXFP4's codes and scales are stored
 _TYPES = {name.upper(): BLOCK_TYPES[name] for name in ("f32", "f16", "bf16")} | {"U8": BYTES}
@@ -23,20 +25,20 @@ _TYPES = {name.upper(): BLOCK_TYPES[name] for name in ("f32", "f16", "bf16")} | 
 def weight_files(folder: Path) -> list[Path]:
     """The files that `read_weights` reads."""
     if not _is_sharded(folder):
-        return [folder / SINGLE_NAME]
-    index = folder / INDEX_NAME
-    return [index, *(folder / shard for shard in sorted(set(read_index(index).values())))]
+        return [inside(folder, SINGLE_NAME)]
+    index = inside(folder, INDEX_NAME)
+    return [index, *(inside(folder, shard) for shard in sorted(set(read_index(index).values())))]
 
 
 def read_weights(folder: Path) -> dict[str, Tensor]:
     """A folder's tensors, under their own names. With an index, each comes only from the file that it names."""
     if not _is_sharded(folder):
-        return read_safetensors(folder / SINGLE_NAME)
+        return read_safetensors(inside(folder, SINGLE_NAME))
     shards: dict[str, dict[str, Tensor]] = {}
     tensors = {}
-    for name, shard in read_index(folder / INDEX_NAME).items():
+    for name, shard in read_index(inside(folder, INDEX_NAME)).items():
         if shard not in shards:
-            if not (folder / shard).exists():
+            if not inside(folder, shard).exists():
                 raise WoodstarError(f"{folder / shard} is missing, though {INDEX_NAME} lists it. Download it again.")
             shards[shard] = read_safetensors(folder / shard)
         if name not in shards[shard]:
@@ -46,14 +48,11 @@ def read_weights(folder: Path) -> dict[str, Tensor]:
 
 
 def read_index(path: Path) -> dict[str, str]:
-    """The file that holds each tensor, as a path that stays within the index's folder."""
+    """The file that holds each tensor, as the index spells it."""
     weight_map = read_json_object(path).get("weight_map")
     if not isinstance(weight_map, dict) or not all(isinstance(shard, str) for shard in weight_map.values()):
         raise damaged(path, "it has no weight_map from tensor names to file names")
-    for shard in set(weight_map.values()):
-        relative = PurePosixPath(shard)
-        if relative.is_absolute() or ".." in relative.parts or not shard.isprintable() or len(shard.encode()) > 255:
-            raise damaged(path, f"it lists {shard!r:.80}, which is not the name of a file within its folder")
+    require_at_most(path, len(set(weight_map.values())), MAX_SHARDS, "shards")
     return weight_map
 
 
@@ -76,8 +75,9 @@ def read_safetensors(path: Path) -> dict[str, Tensor]:
     file = SourceFile(path)
     start = file.start(9)
     header_size = int.from_bytes(start[:8], "little")
-    if start[8:] != b"{" or header_size > MAX_JSON_BYTES:
+    if start[8:] != b"{":
         raise foreign(file, "safetensors")
+    require_at_most(path, header_size, MAX_JSON_BYTES, "bytes of header")
     header = parse_json_object(file.read(8, header_size).tobytes(), path)
     header.pop("__metadata__", None)
 

@@ -5,13 +5,14 @@ points and their count; a compression byte and a checksum follow it. An entry's 
 """
 
 from collections.abc import Iterator
-from functools import cache
 from pathlib import Path
 
-from woodstar.formats.source_file import SourceFile, damaged, foreign
+from woodstar.formats.checksums import masked_crc
+from woodstar.formats.source_file import SourceFile, damaged, foreign, require_at_most
 from woodstar.formats.wire_fields import WireError, read_varint
 
-MAX_BYTES = 64 << 20
+MAX_BYTES = 64 << 20  # of the file, and of its keys once they are written out
+MAX_ENTRIES = 1 << 18
 MAX_KEY_BYTES = 4096
 
 _FOOTER_BYTES = 48
@@ -20,25 +21,31 @@ _MAGIC = (0xDB4775248B80FB57).to_bytes(8, "little")
 
 def read_table(path: Path) -> dict[bytes, bytes]:
     file = SourceFile(path)
-    if file.size > MAX_BYTES:
-        raise damaged(path, f"it has {file.size:,} bytes, and an index may have {MAX_BYTES:,}")
-    data = file.read(0, file.size).tobytes()
+    data = file.whole(MAX_BYTES)
     if len(data) < _FOOTER_BYTES or not data.endswith(_MAGIC):
         raise foreign(file, "whole TensorFlow index")
     try:
-        _, _, after_metadata = _read_handle(data, len(data) - _FOOTER_BYTES)
-        offset, size, _ = _read_handle(data, after_metadata)
-        table: dict[bytes, bytes] = {}
-        end = 0
-        for _, handle in _entries(data, offset, size):
-            offset, size, _ = _read_handle(handle, 0)
-            if offset < end:
-                raise WireError("its blocks overlap")
-            table.update(_entries(data, offset, size))
-            end = offset + size
+        table, key_bytes = {}, 0
+        for count, (key, value) in enumerate(_all_entries(data), 1):
+            table[key] = value
+            key_bytes += len(key)
+            require_at_most(path, count, MAX_ENTRIES, "entries or more")
+            require_at_most(path, key_bytes, MAX_BYTES, "bytes of names or more")
     except WireError as error:
         raise damaged(path, str(error)) from None
     return table
+
+
+def _all_entries(data: bytes) -> Iterator[tuple[bytes, bytes]]:
+    _, _, after_metadata = _read_handle(data, len(data) - _FOOTER_BYTES)
+    index_offset, index_size, _ = _read_handle(data, after_metadata)
+    end = 0
+    for _, handle in _entries(data, index_offset, index_size):
+        offset, size, _ = _read_handle(handle, 0)
+        if offset < end:
+            raise WireError("its blocks overlap")
+        yield from _entries(data, offset, size)
+        end = offset + size
 
 
 def _read_handle(data: bytes, at: int) -> tuple[int, int, int]:
@@ -51,11 +58,13 @@ def _entries(data: bytes, at: int, size: int) -> Iterator[tuple[bytes, bytes]]:
     end = at + size
     if size < 4 or end + 5 > len(data):
         raise WireError("a block lies outside it")
-    if _checksum(data[at : end + 1]) != int.from_bytes(data[end + 1 : end + 5], "little"):
+    if masked_crc([data[at : end + 1]]) != int.from_bytes(data[end + 1 : end + 5], "little"):
         raise WireError("a block's checksum is wrong")
     if data[end]:
         raise WireError("a block is compressed, which TensorFlow never does to an index")
     end -= 4 + 4 * int.from_bytes(data[end - 4 : end], "little")
+    if end <= at:
+        raise WireError("a block is empty")
     key = b""
     while at < end:
         shared, at = read_varint(data, at, end)
@@ -66,20 +75,3 @@ def _entries(data: bytes, at: int, size: int) -> Iterator[tuple[bytes, bytes]]:
         key = key[:shared] + data[at : at + own]
         at += own + length
         yield key, data[at - length : at]
-
-
-def _checksum(data: bytes) -> int:
-    """CRC-32C, masked by a rotation and a constant."""
-    table, crc = _crc_table(), 0xFFFFFFFF
-    for byte in data:
-        crc = table[(crc ^ byte) & 0xFF] ^ crc >> 8
-    crc ^= 0xFFFFFFFF
-    return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
-
-
-@cache
-def _crc_table() -> list[int]:
-    table = list(range(256))
-    for _ in range(8):
-        table = [crc >> 1 ^ (0x82F63B78 if crc & 1 else 0) for crc in table]
-    return table

@@ -6,6 +6,7 @@ Nothing is mapped: the bytes then never stay resident, and a file that shrinks g
 import os
 import stat
 from collections.abc import Iterator
+from math import prod
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,8 @@ from woodstar.errors import WoodstarError
 from woodstar.formats.blocks import BlockType, Bytes
 from woodstar.formats.checkpoint import Place, Tensor
 from woodstar.formats.huge_pages import HUGE_PAGE
+
+MAX_TENSOR_VALUES = 1 << 48
 
 
 class SourceFile:
@@ -54,8 +57,7 @@ class SourceFile:
         return self.read(0, min(self.size, size)).tobytes()
 
     def whole(self, most: int) -> bytes:
-        if self.size > most:
-            raise WoodstarError(f"{self.path} has {self.size:,} bytes, and the limit is {most:,}. Check the file.")
+        require_at_most(self.path, self.size, most, "bytes")
         return self.start(self.size)
 
     def pieces(self, offset: int, size: int) -> Iterator[Bytes]:
@@ -65,6 +67,7 @@ class SourceFile:
 
     def tensor(self, offset: int, shape: tuple[int, ...], block_type: BlockType) -> Tensor:
         """The tensor whose rows lie one after another from this offset."""
+        require_possible_shape(self.path, shape)
 
         def read_rows(start: int, stop: int) -> Bytes:
             if not 0 <= start <= stop <= tensor.rows:
@@ -89,6 +92,18 @@ def require_tensors_fit(file: SourceFile, extents: list[tuple[int, int, str]]) -
         if offset + size > end:
             end, last = offset + size, name
     file.require_size(end)
+
+
+def require_at_most(path: Path, count: int, most: int, what: str) -> None:
+    if count > most:
+        raise WoodstarError(
+            f"{path} has {count:,} {what}, and the limit is {most:,}. Check that it is the right file, and not damaged."
+        )
+
+
+def require_possible_shape(path: Path, shape: tuple[int, ...]) -> None:
+    """A file's size bounds its tensors, but not the other axes of one that has an empty axis."""
+    require_at_most(path, prod(filter(None, shape)), MAX_TENSOR_VALUES, "values in one tensor")
 
 
 def unreadable(path: Path, error: OSError) -> WoodstarError:

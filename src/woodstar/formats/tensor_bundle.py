@@ -12,6 +12,7 @@ import numpy as np
 from google.protobuf.message import DecodeError
 
 from woodstar.errors import WoodstarError
+from woodstar.formats.checksums import masked_crc
 from woodstar.formats.extent import Extent
 from woodstar.formats.sorted_table import read_table
 from woodstar.formats.source_file import SourceFile, damaged
@@ -44,6 +45,8 @@ class Bundle:
         shape = static_shape(self.path, entry.shape)
         if not entry.slices:
             return shape, [Piece((0,) * len(shape), self._values(entry, label))]
+        if len(entry.slices) >= len(self._table):
+            raise damaged(self.path, f"it lacks a slice of {label}")
         pieces = []
         for part in entry.slices:
             spans = [(span.start, span.length if span.HasField("length") else -1) for span in part.extent]
@@ -55,8 +58,6 @@ class Bundle:
 
     def verify(self) -> None:
         """Reads every variable of numbers, and compares it with its checksum."""
-        from woodstar.formats.checksums import masked_crc
-
         for key in filter(None, self._table):
             label = f"the variable {key.decode(errors='replace')!r:.120}"
             entry = self._parse("BundleEntry", key, label)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from woodstar.errors import WoodstarError
 from woodstar.formats.extent import Extent
 from woodstar.formats.protobuf_wire import payload_of
-from woodstar.formats.source_file import SourceFile, damaged
+from woodstar.formats.source_file import SourceFile, damaged, require_at_most, require_possible_shape
 from woodstar.formats.tensorflow_schema import numpy_type, type_name
 
 Stored: TypeAlias = Extent | NDArray[Any]
@@ -18,7 +18,8 @@ Stored: TypeAlias = Extent | NDArray[Any]
 # These are read as float32, which holds all their values.
 HALF_TYPES = ("float16", "bfloat16")
 # One value can stand for a whole constant, so a tiny file could ask for any amount of memory.
-MAX_REPEATED_ELEMENTS = 1 << 28
+MAX_REPEATED_ELEMENTS = 1 << 26
+MAX_RANK = 32
 
 VALUE_LISTS = {
     "float32": "float_val",
@@ -52,9 +53,11 @@ def declared_shape(shape: Any) -> tuple[int | None, ...] | None:
 
 
 def static_shape(path: Path, shape: Any) -> tuple[int, ...]:
+    require_at_most(path, len(shape.dim), MAX_RANK, "axes in one tensor")
     sizes = tuple(dim.size for dim in shape.dim)
     if min(sizes, default=0) < 0:
         raise damaged(path, f"a stored tensor has the shape {list(sizes)}")
+    require_possible_shape(path, sizes)
     return sizes
 
 
@@ -75,11 +78,14 @@ def read_tensor(path: Path, tensor: Any) -> Stored:
         return _widened(np.frombuffer(content, _raw_type(path, dtype, len(content), shape)).reshape(shape), dtype)
     held, count = _held_type(dtype), prod(shape)
     listed = list(getattr(tensor, VALUE_LISTS.get(dtype, "int_val")))[:count]
-    values = np.array(listed or [b"" if dtype == "string" else 0], object).astype(held)
+    if dtype == "string":
+        values = np.array(listed or [b""], object)
+    else:  # narrow integers are listed as int32, and TensorFlow wraps them
+        values = np.array(listed or [0], np.int32 if held.kind in "iu" and held.itemsize < 4 else held).astype(held)
     if len(values) < count:  # the last value repeats
         if count > MAX_REPEATED_ELEMENTS:
             raise WoodstarError(f"a constant repeats a value {count:,} times; the limit is {MAX_REPEATED_ELEMENTS:,}")
-        values = np.concatenate([values, values[-1:].repeat(count - len(values))])
+        values = values.repeat([1] * (len(values) - 1) + [count - len(values) + 1])
     return _widened(values[:count].reshape(shape), dtype)
 
 

@@ -1,16 +1,17 @@
 """From a model's name to what runs it. Each of its three parts comes from the cache, or is made and left there."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache as once
 from pathlib import Path
-from typing import TYPE_CHECKING, BinaryIO, TypeVar
+from typing import TYPE_CHECKING
 
 from woodstar.errors import WoodstarError
 from woodstar.formats.blocks import Bytes
 from woodstar.formats.bundle import Bundle, bundle_kind
 from woodstar.formats.checkpoint import Checkpoint, Place
+from woodstar.formats.huge_pages import with_gaps_filled
 from woodstar.formats.quants import explicit_quant
 from woodstar.llm import weights
 from woodstar.llm.budget import Budget, Needs, plan_budget
@@ -24,8 +25,6 @@ from woodstar.vocab import Vocab, image_bytes, load_vocab
 
 if TYPE_CHECKING:
     from woodstar.llm.weights import Layout
-
-T = TypeVar("T")
 
 _WORKING_BYTES = 8 * weights.PIECE_BYTES  # for a piece as it is read, widened, quantized and packed
 
@@ -99,7 +98,7 @@ def load_model(
 
         return open_model(source.path, quant)
 
-    manifest = cached = _open(manifest_entry, lambda path: Manifest.decode(path.read_bytes()))
+    manifest = cached = Manifest.decode(encoded) if (encoded := manifest_entry.read()) else None
     if manifest is None:
         manifest = _build(checkpoint(), experts_per_token, words, bool(tokenizer), disabled_passes)
     if manifest.encoder and (needs.memory or experts_per_token):
@@ -115,7 +114,14 @@ def load_model(
     end = layout.resident if budget and budget.pool_bytes else layout.size
 
     def from_cache() -> tuple[Bytes, list[Place]] | None:
-        return _open(weights_entry, lambda path: _from_file(weights.check_file(path, layout), 0, layout, end))
+        if (path := weights_entry.find()) is None:
+            return None
+        try:
+            return _from_file(path, 0, layout, end)
+        except FileNotFoundError:  # another process has just evicted it
+            return None
+        except OSError as error:
+            raise _unmappable(path, error) from None
 
     found = from_cache() or _prepare_weights(weights_entry, source, layout, end, checkpoint(), from_cache)
     if cached is None:
@@ -167,23 +173,6 @@ def _from_file(path: Path, start: int, layout: "Layout", end: int) -> tuple[Byte
     return weights.map_file(path, start, end), places
 
 
-def _open(entry: cache.Entry, read: Callable[[Path], T]) -> T | None:
-    """None if the entry is missing, or was damaged and has been discarded."""
-    path = entry.find()
-    if path is None:
-        return None
-    try:
-        return read(path)
-    except FileNotFoundError:  # another process has just evicted it
-        return None
-    except ValueError:
-        note(f"The cache's file {path} is damaged, so it will be made again.")
-        entry.discard()
-        return None
-    except OSError as error:
-        raise _unmappable(path, error) from None
-
-
 def _unmappable(path: Path, error: OSError) -> WoodstarError:
     return WoodstarError(f"Cannot map {path}: {error.strerror}. Check the limits that `ulimit -a` shows.")
 
@@ -207,12 +196,12 @@ def _prepare_weights(
                 f"Cannot take {show_size(end)} of memory for {source.name}: {error.strerror}."
             ) from None
 
-    def write(file: BinaryIO) -> None:
+    def pieces() -> Iterator[bytes | Bytes]:
         running = "" if pages else ", and as much memory when it runs"
         note(f"Preparing {source.name}, once: it takes {show_size(size)} of disk{running}.")
         if end > free:
             note(f"Only {show_size(free)} of memory is free, so it will be read from disk as it runs, which is slow.")
-        weights.write_file(file, layout, checkpoint)
+        yield from with_gaps_filled(weights.pieces(layout, checkpoint, size))
 
     if free < (working := min(_WORKING_BYTES, 8 * size)):
         raise WoodstarError(
@@ -223,7 +212,7 @@ def _prepare_weights(
     if pages and len(places) == len(layout.pageable):
         return in_memory(), places
     try:
-        entry.create(size, write)
+        entry.create(size, pieces())
     except cache.Unavailable as error:
         obstacle = str(error)
     else:

@@ -1,7 +1,6 @@
 """What a warm start knows about a model without opening it."""
 
 import json
-import zlib
 from dataclasses import asdict, dataclass
 from typing import Any, Self
 
@@ -35,19 +34,14 @@ class Manifest:
         return frozenset(self.end_tokens + ([] if vocab is None else end_tokens(vocab)))
 
     def encode(self) -> bytes:
-        """A checksum of the rest, one line of JSON, and the plan."""
+        """One line of JSON, and the plan."""
         fields = asdict(self)
         plan: bytes = fields.pop("plan")
-        body = json.dumps(fields).encode() + b"\n" + plan
-        return zlib.crc32(body).to_bytes(4) + body
+        return json.dumps(fields).encode() + b"\n" + plan
 
     @classmethod
     def decode(cls, data: bytes) -> Self:
-        """Damage is a ValueError."""
-        body = data[4:]
-        if zlib.crc32(body).to_bytes(4) != data[:4]:
-            raise ValueError("wrong checksum")
-        line, plan = body.split(b"\n", 1)
+        line, plan = data.split(b"\n", 1)
         fields = json.loads(line)
         fields["layout"]["tensors"] = list(map(Stored._make, fields["layout"]["tensors"]))
         for name, kind in (("sampling", Sampling), ("step_cost", StepCost), ("layout", Layout)):

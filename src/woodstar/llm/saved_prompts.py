@@ -51,9 +51,8 @@ def saved_in(llm: LLM, path: Path) -> Iterator[None]:
 def _content_checksum(source: Source) -> int:
     """Of the model's files, so that it holds for a copy of them. It is worked out once, and then cached."""
     entry = cache.Entry("checksum", source)
-    with suppress(OSError, ValueError):  # evicted or damaged
-        if cached := entry.find():
-            return int(cached.read_text(), 16) % 2**64
+    if cached := entry.read():
+        return int(cached, 16)
     files, checksum = [SourceFile(path) for path in source.files], 0
     with Bar("Identifying the weights", sum(file.size for file in files)) as bar:
         for file in files:

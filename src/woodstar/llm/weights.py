@@ -1,6 +1,6 @@
 """The one block that holds a model's weights as the kernels read them: how it is filled and mapped.
 
-It is a header, and then each tensor at a multiple of 64 bytes. They are in the plan's order, but those that can be
+It is 64 unused bytes, and then each tensor at a multiple of 64. They are in the plan's order, but those that can be
 paged come after all others.
 """
 
@@ -8,20 +8,17 @@ import ctypes
 import mmap
 import os
 import resource
-import zlib
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import chain
 from math import prod
 from pathlib import Path
-from typing import TYPE_CHECKING, BinaryIO, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from woodstar.errors import WoodstarError
 from woodstar.formats.blocks import Bytes, dequantize
-from woodstar.formats.huge_pages import in_huge_pages
 from woodstar.formats.source_file import SourceFile
 from woodstar.progress import Bar
 from woodstar.runtime import _native
@@ -98,26 +95,12 @@ def pieces(layout: Layout, checkpoint: "Checkpoint", end: int) -> Iterator[tuple
     yield end, np.empty(0, np.uint8)
 
 
-def write_file(file: BinaryIO, layout: Layout, checkpoint: "Checkpoint") -> None:
-    file.writelines(in_huge_pages(pieces(layout, checkpoint, layout.size)))
-    file.flush()
-    os.pwrite(file.fileno(), _seal(file, layout), 0)
-
-
 def fill_memory(layout: Layout, checkpoint: "Checkpoint", end: int) -> Bytes:
     """For when there is no file to map."""
     memory = _on_huge_pages(mmap.mmap(-1, end, flags=mmap.MAP_PRIVATE))
     for offset, piece in pieces(layout, checkpoint, end):
         memory[offset : offset + len(piece)] = piece
     return memory
-
-
-def check_file(path: Path, layout: Layout) -> Path:
-    """Damage is a ValueError."""
-    with path.open("rb") as file:
-        if os.fstat(file.fileno()).st_size != layout.size or file.read(4) != _seal(file, layout):
-            raise ValueError("wrong size or checksum")
-    return path
 
 
 def map_file(path: Path, start: int, size: int) -> Bytes:
@@ -158,12 +141,6 @@ def _bring_in(memory: Bytes) -> None:
             piece = memory[start : start + _LOAD_BYTES]
             piece[:: mmap.PAGESIZE].max()
             bar.advance(piece.size)
-
-
-def _seal(file: BinaryIO, layout: Layout) -> bytes:
-    """The header's checksum covers the start of every tensor. Covering all would make loading grow with the size."""
-    starts = (os.pread(file.fileno(), ALIGNMENT, tensor.offset) for tensor in layout.tensors)
-    return zlib.crc32(b"".join(chain([repr(layout.tensors).encode()], starts))).to_bytes(4)
 
 
 def _pieces_of(stored: Stored, tensor: "Tensor") -> Iterator[Bytes]:

@@ -4,7 +4,7 @@ import hashlib
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import BinaryIO, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -69,12 +69,9 @@ class Base:
         digest = hashlib.sha256(chunks.tobytes()).hexdigest()[:16]
         options = {"text": digest, "chunks": len(chunks), "level": internals.kernel_level(llm)}
         entry = cache.Entry("logits", internals.source(llm), options)
-
-        def write(file: BinaryIO) -> None:
-            file.writelines(logits.data for logits in _scored_logits(llm, chunks))
-
+        pieces = (logits.reshape(-1).view(np.uint8) for logits in _scored_logits(llm, chunks))
         try:
-            self._file = SourceFile(entry.create(len(chunks) * self._chunk_bytes, write))
+            self._file = SourceFile(entry.create(len(chunks) * self._chunk_bytes, pieces))
         except cache.Unavailable as error:
             raise WoodstarError(
                 f"The cache cannot hold the base's logits: {error}. Use fewer --chunks, or move WOODSTAR_CACHE."

@@ -188,19 +188,13 @@ class Job:
         for array in (probes, *self._importance.values(), *([] if self._chunks is None else [self._chunks])):
             digest.update(array.tobytes())
         options = {"text": digest.hexdigest()[:16], "soft_routing": self._settings.soft_routing}
-        entry, costs = cache.Entry("sensitivity", self.source, options), None
-        if path := entry.find():
-            try:
-                costs = json.loads(path.read_bytes())
-            except (OSError, ValueError):
-                entry.discard()
-        if costs is None:
-            costs = measure_costs(
-                self._model, probes, self._importance, self._calibration(_MEASURING_SHARE), self._each
-            )
-            with suppress(cache.Unavailable):
-                entry.save(json.dumps(costs).encode())
-        return dict(costs)
+        entry = cache.Entry("sensitivity", self.source, options)
+        if cached := entry.read():
+            return dict(json.loads(cached))
+        costs = measure_costs(self._model, probes, self._importance, self._calibration(_MEASURING_SHARE), self._each)
+        with suppress(cache.Unavailable):
+            entry.save(json.dumps(costs).encode())
+        return costs
 
     def ternary_cost(self, proposal: Proposal) -> dict[str, float] | None:
         tensors = self.checkpoint.tensors

@@ -1,11 +1,11 @@
 """The kernels that `woodstar tune` chose for a model on this CPU, as the cache keeps them."""
 
 import json
-from contextlib import suppress
 
+from woodstar.errors import WoodstarError
 from woodstar.runtime import _native, topology
 from woodstar.runtime.blas import find_sgemm
-from woodstar.runtime.selection import METHODS, ROW_CLASSES, Choices
+from woodstar.runtime.selection import Choices
 from woodstar.store import Source, cache
 
 
@@ -15,18 +15,12 @@ def _entry(source: Source) -> cache.Entry:
 
 def stored_choices(source: Source) -> Choices:
     """Those for the BLAS are left out once that is gone."""
-    with suppress(OSError, ValueError, TypeError, AttributeError):  # evicted or damaged
-        if path := _entry(source).find():
-            return {key: methods for key, methods in json.loads(path.read_bytes()).items() if _can_run(methods)}
-    return {}
-
-
-def _can_run(methods: list[str]) -> bool:
-    is_whole = len(methods) == len(ROW_CLASSES) and set(methods) <= set(METHODS)
-    return is_whole and ("blas" not in methods or bool(find_sgemm()))
+    stored = json.loads(_entry(source).read() or "{}")
+    return {key: methods for key, methods in stored.items() if "blas" not in methods or find_sgemm()}
 
 
 def store_choices(source: Source, choices: Choices) -> None:
-    entry = _entry(source)
-    entry.discard()
-    entry.save(json.dumps(choices).encode())
+    try:
+        _entry(source).save(json.dumps(choices).encode(), replace=True)
+    except cache.Unavailable as error:
+        raise WoodstarError(f"The cache can't hold the choices: {error}. Point WOODSTAR_CACHE elsewhere.") from None

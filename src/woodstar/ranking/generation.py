@@ -4,10 +4,8 @@ import hashlib
 import json
 import logging
 import os
-import struct
 import sys
 import threading
-import zlib
 from collections.abc import Sequence
 from contextlib import suppress
 from importlib.util import find_spec
@@ -22,8 +20,6 @@ if TYPE_CHECKING:
     from subprocess import Popen
 
 logger = logging.getLogger("woodstar")
-
-_CHECKSUM = struct.Struct("<I")
 
 
 class Generation:
@@ -54,18 +50,9 @@ class Generation:
             self._background.kill()
 
     def _install_cached(self) -> bool:
-        try:
-            stored = path.read_bytes() if (path := self._entry.find()) else None
-        except OSError:  # another process has just evicted it
-            return False
-        if stored is None:
-            return False
-        head, output = stored[: _CHECKSUM.size], stored[_CHECKSUM.size :]
-        if not output or head != _CHECKSUM.pack(zlib.crc32(output)):
-            self._entry.discard()
-            return False
-        self._install(output)
-        return True
+        if output := self._entry.read():
+            self._install(output)
+        return bool(output)
 
     def _install(self, output: bytes) -> None:
         offsets, code = output.split(b"\n", 1)
@@ -79,7 +66,7 @@ class Generation:
             if find_spec("llvmlite") and (output := self._run_assembler(in_background)):
                 self._install(output)
                 with suppress(WoodstarError):
-                    self._entry.save(_CHECKSUM.pack(zlib.crc32(output)) + output)
+                    self._entry.save(output)
         except (OSError, ValueError) as error:
             logger.warning("The model goes on with precompiled kernels, since none could be generated: %s", error)
         if not (in_background and self._is_stopped):

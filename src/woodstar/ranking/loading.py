@@ -7,7 +7,7 @@ from woodstar.errors import WoodstarError
 from woodstar.formats.bundle import Bundle, bundle_kind
 from woodstar.progress import note
 from woodstar.ranking.mapping import MappedFiles, map_early
-from woodstar.ranking.prepared import Outdated, Prepared, write_pieces
+from woodstar.ranking.prepared import Outdated, Prepared
 from woodstar.ranking.recipe import Recipe
 from woodstar.runtime.selection import Choices
 from woodstar.store import Source, cache
@@ -36,7 +36,7 @@ def load(source: Source, recipe: Recipe, tuned: Choices, files: MappedFiles) -> 
         return prepared
     pieces = prepared.pieces(folder)
     try:
-        entry.create(sum(map(len, pieces)), lambda file: write_pieces(file, pieces))
+        entry.create(sum(map(len, pieces)), pieces)
     except cache.Unavailable as error:
         note(f"The cache can't hold {source.name}: {error}. It will be compiled again at each start.")
         return prepared
@@ -53,8 +53,5 @@ def _open(entry: cache.Entry, folder: Path) -> Prepared | None:
     except WoodstarError as error:  # another process may have just evicted it
         logger.info("%s", error)
     except Outdated:
-        entry.discard()
-    except ValueError:
-        note(f"The cache's file {path} is damaged, so it will be made again.")
         entry.discard()
     return None

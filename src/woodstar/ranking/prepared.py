@@ -7,11 +7,10 @@ It holds nothing of a table that is only gathered from, so reading it takes the 
 import json
 import os
 import struct
-import zlib
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any, BinaryIO, Self
+from typing import Any, Self
 
 from woodstar.formats.blocks import Bytes
 from woodstar.formats.bundle import Bundle
@@ -21,7 +20,7 @@ from woodstar.runtime.selection import ProductShape
 from woodstar.store.fingerprints import file_identity
 
 ALIGNMENT = 64
-_HEADER = struct.Struct("<QI")  # the length and checksum of the JSON and the plan
+_HEADER = struct.Struct("<Q")  # the length of the JSON and the plan
 
 
 class Outdated(Exception):
@@ -65,17 +64,12 @@ class Prepared:
             "files": {os.path.relpath(path, folder): identity for path, identity in self.files.items()},
         }
         body = json.dumps(fields).encode() + b"\n" + self.plan
-        return [_HEADER.pack(len(body), zlib.crc32(body)), body, _padding(_HEADER.size + len(body)), *arrays]
+        return [_HEADER.pack(len(body)), body, _padding(_HEADER.size + len(body)), *arrays]
 
     @classmethod
     def read(cls, file: Bytes, folder: Path) -> Self:
-        """Damage is a ValueError."""
-        length, checksum = _HEADER.unpack(file[: _HEADER.size].tobytes().ljust(_HEADER.size, b"\xff"))
-        end = _HEADER.size + length
-        body = file[_HEADER.size : end].tobytes()
-        if not body or zlib.crc32(body) != checksum:
-            raise ValueError("wrong checksum")
-        line, plan = body.split(b"\n", 1)
+        end = _HEADER.size + _HEADER.unpack_from(file.data)[0]
+        line, plan = file[_HEADER.size : end].tobytes().split(b"\n", 1)
         fields = json.loads(line)
         files = {folder / name: identity for name, identity in fields["files"].items()}
         if any(file_identity(path) != identity for path, identity in files.items()):
@@ -102,11 +96,6 @@ def signatures_as_json(signatures: Mapping[str, Signature]) -> Any:
 
 def _read_signatures(listed: Any) -> dict[str, Signature]:
     return {each["name"]: _signature(**each) for each in listed}
-
-
-def write_pieces(file: BinaryIO, pieces: list[bytes | Bytes]) -> None:
-    for piece in pieces:
-        file.write(piece if isinstance(piece, bytes) else piece.data)
 
 
 def _padding(size: int) -> bytes:

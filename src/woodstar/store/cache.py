@@ -2,28 +2,30 @@
 
     entry = cache.Entry("weights", source, {"quant": quant})
     try:
-        path = entry.find() or entry.create(size, write)
+        path = entry.create(size, pieces)
     except cache.Unavailable:
         ...  # work in memory
 
 Entries are never changed, only renamed into place and unlinked, so a process that has mapped one keeps it.
 """
 
-import errno
 import fcntl
 import hashlib
 import json
 import os
-from collections.abc import Callable, Iterator, Mapping
+import time
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO
 
 from woodstar.errors import WoodstarError
+from woodstar.formats.blocks import Bytes
+from woodstar.formats.huge_pages import in_huge_pages
 from woodstar.formats.synced_file import SyncedFile
 from woodstar.progress import note
+from woodstar.runtime import _native
 from woodstar.store import cache_folder, places
-from woodstar.store.cache_folder import Contents, Record
+from woodstar.store.cache_folder import Contents, Record, Stored
 from woodstar.store.fingerprints import PACKAGE, build_hash, file_identity
 from woodstar.store.sizes import parse_size, show_size
 from woodstar.store.source import Source
@@ -33,7 +35,7 @@ DEFAULT_LIMIT = "50GB"
 SPARE_DISK = 500_000_000  # a large entry must leave this much for other programs
 SLOW_SIZE = 10_000_000  # from here on, waiting for another writer is long enough to explain
 
-_WRITE_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS)
+_BACKDATED_SECONDS = 10
 
 
 class Unavailable(WoodstarError):
@@ -57,43 +59,62 @@ class Entry:
         self._folder = places.cache_folder()
 
     def find(self) -> Path | None:
-        """The entry's file, if it is there and whole. This counts as a use."""
-        stored = self._folder and cache_folder.read_entry(self._folder, self._key)
-        if not stored:
+        """The entry's file, if it is there and undamaged. This counts as a use."""
+        stored = self._stored()
+        if stored is None:
+            return None
+        if not stored.is_intact():
+            if self._remove(stored):
+                note(f"The cache's file {stored.path} is damaged, so it will be made again.")
             return None
         stored.touch()
         return stored.path
 
-    def create(self, size: int, write: Callable[[BinaryIO], object]) -> Path:
-        """Make the entry's file, or wait for another process that is making it. Raises Unavailable.
+    def read(self) -> bytes | None:
+        with suppress(OSError):  # another process has just evicted it
+            if path := self.find():
+                return path.read_bytes()
+        return None
 
-        `write` gets a file of `size` zero bytes, open for reading and writing. Its disk space is already taken, so
-        it is safe to map. What `write` adds beyond `size` is kept.
+    def create(self, size: int, pieces: Iterable[bytes | Bytes], *, replace: bool = False) -> Path:
+        """Make the entry's file of `size` bytes, or wait for another process that is making it. Raises Unavailable.
+
+        `pieces` are asked for only once the disk space is taken. Without `replace`, an entry that is there stays.
         """
         if self._folder is None:
             raise Unavailable("there is no home folder, and WOODSTAR_CACHE is not set")
-        while (path := self.find()) is None:
+        while replace or (path := self.find()) is None:
             with _as_unavailable(self._folder):
-                part = self._claim(self._folder, size)
+                part = self._claim(self._folder, size, replace)
             if part is not None:
-                return self._fill(self._folder, part, write)
+                return self._fill(self._folder, part, pieces)
         return path
 
-    def save(self, data: bytes) -> Path:
+    def save(self, data: bytes, *, replace: bool = False) -> Path:
         """`create`, for bytes that are at hand."""
-        return self.create(len(data), lambda file: file.write(data))
+        return self.create(len(data), [data], replace=replace)
 
     def discard(self) -> None:
-        """Remove an entry that its reader found to be damaged, if the cache can be written."""
-        with suppress(OSError):
-            if self._folder and (stored := cache_folder.read_entry(self._folder, self._key)):
-                stored.remove()
+        """Remove an entry that its reader has no use for, if the cache can be written."""
+        if stored := self._stored():
+            self._remove(stored)
 
-    def _claim(self, folder: Path, size: int) -> SyncedFile | None:
+    def _stored(self) -> Stored | None:
+        return cache_folder.read_entry(self._folder, self._key) if self._folder else None
+
+    def _remove(self, stored: Stored) -> bool:
+        """False also if another process has removed or replaced it meanwhile."""
+        with suppress(OSError), cache_folder.locked(stored.path.parent):
+            if (now := self._stored()) and now.record == stored.record:
+                stored.remove()
+                return True
+        return False
+
+    def _claim(self, folder: Path, size: int, replace: bool) -> SyncedFile | None:
         """A locked file to write the entry in; or None, once whoever got there first has finished or died."""
         folder.mkdir(parents=True, exist_ok=True)
         with cache_folder.locked(folder):
-            if self.find():
+            if not replace and (stored := self._stored()) and stored.is_intact():
                 return None
             contents = cache_folder.sweep(folder)
             rival = next((part for part in contents.parts if part.name.startswith(self._key)), None)
@@ -106,29 +127,42 @@ class Entry:
             fcntl.flock(file, fcntl.LOCK_SH)
         return None
 
-    def _fill(self, folder: Path, part: SyncedFile, write: Callable[[BinaryIO], object]) -> Path:
+    def _fill(self, folder: Path, part: SyncedFile, pieces: Iterable[bytes | Bytes]) -> Path:
         try:
-            with part:
-                write(part)
-                part.flush()
-                if self._identify_files() != self._files:
-                    raise WoodstarError(f"{self._source.path} changed while it was being read. Try again.")
+            checksum = 0
+            for page in in_huge_pages(pieces):
+                checksum = _native.checksum(checksum, page)
                 with _as_unavailable(folder):
-                    part.sync()  # or a power cut could leave the right name and size over zeros
-                    size = os.fstat(part.fileno()).st_size
-                    record = Record(
-                        self._kind, self._source.name, self._options, size, self._files, str(PACKAGE), build_hash()
-                    )
-                    path = cache_folder.publish(folder, self._key, Path(part.name), record)
-                    fcntl.flock(part, fcntl.LOCK_UN)  # closing would not unlock it while `write` keeps a mapping
-                    return path
-        except OSError as error:
-            if error.errno in _WRITE_FAULTS:
-                raise _unavailable(folder, error) from error
-            raise
+                    part.write(page.data)
+            if self._identify_files() != self._files:
+                raise WoodstarError(f"{self._source.path} changed while it was being read. Try again.")
+            with _as_unavailable(folder):
+                part.truncate()
+                # A time in the past, since a write within the same tick of the clock would otherwise leave no trace.
+                with suppress(PermissionError):  # some disks have one owner for all files
+                    os.utime(part.fileno(), (time.time() - _BACKDATED_SECONDS,) * 2)
+                part.sync()  # or a power cut could leave the right name and size over zeros
+                return cache_folder.publish(folder, self._key, Path(part.name), self._record(part, checksum))
         finally:
             with suppress(OSError):
                 Path(part.name).unlink()
+            with suppress(OSError):
+                fcntl.flock(part, fcntl.LOCK_UN)  # a child forked meanwhile would otherwise hold it on
+                part.close()
+
+    def _record(self, part: SyncedFile, checksum: int) -> Record:
+        status = os.fstat(part.fileno())
+        return Record(
+            kind=self._kind,
+            model=self._source.name,
+            options=self._options,
+            size=status.st_size,
+            files=self._files,
+            package=str(PACKAGE),
+            build=build_hash(),
+            checksum=checksum,
+            mtime_ns=status.st_mtime_ns,
+        )
 
     def _identify_files(self) -> dict[str, list[int]]:
         return {str(file): file_identity(file) for file in self._source.files}
@@ -159,8 +193,4 @@ def _as_unavailable(folder: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise _unavailable(folder, error) from error
-
-
-def _unavailable(folder: Path, error: OSError) -> Unavailable:
-    return Unavailable(f"{folder} can't be written ({error.strerror})")
+        raise Unavailable(f"{folder} can't be written ({error.strerror})") from error

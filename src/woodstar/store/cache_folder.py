@@ -1,7 +1,7 @@
 """The files in the cache's folder. Others may keep files there too, so only these names are ever touched:
 
 KEY.woodstar          an entry's bytes
-KEY.woodstar.json     its Record; the file's mtime is the entry's last use
+KEY.woodstar.json     its Record, after a checksum of that; the file's mtime is the entry's last use
 KEY.woodstar.RANDOM   an entry being written; its writer holds a lock on it, which ends with the writer
 woodstar.lock         held briefly by whoever adds or removes files; readers take no lock
 """
@@ -10,16 +10,23 @@ import fcntl
 import json
 import os
 import re
+import shutil
 import time
+import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+import numpy as np
+
+from woodstar.formats.huge_pages import HUGE_PAGE
 from woodstar.formats.synced_file import SyncedFile
+from woodstar.runtime import _native
 from woodstar.store.fingerprints import PACKAGE, build_hash, file_identity
 
 KEY_DIGITS = 32
+ALWAYS_CHECKED_BYTES = 4 << 20  # which take about a millisecond
 STALE_GRACE_SECONDS = 60  # a process that found an entry just before it went stale may not have opened it yet
 
 _OURS = re.compile(rf"(?P<key>[0-9a-f]{{{KEY_DIGITS}}})\.woodstar(?:\.json|(?P<part>\.[0-9a-f]{{16}}))?")
@@ -27,7 +34,10 @@ _OURS = re.compile(rf"(?P<key>[0-9a-f]{{{KEY_DIGITS}}})\.woodstar(?:\.json|(?P<p
 
 @dataclass(frozen=True)
 class Record:
-    """What an entry is, and what it was made from: `files` with their identities, by the build in `package`."""
+    """What an entry is, and what it was made from: `files` with their identities, by the build in `package`.
+
+    `checksum` is of all its bytes, and `mtime_ns` is its file's while nothing has written to that.
+    """
 
     kind: str
     model: str
@@ -36,6 +46,8 @@ class Record:
     files: dict[str, list[int]]
     package: str
     build: str
+    checksum: int
+    mtime_ns: int
 
 
 @dataclass(frozen=True)
@@ -43,6 +55,24 @@ class Stored:
     path: Path
     record: Record
     last_used: float
+
+    def is_intact(self) -> bool:
+        """A large entry is read only if something has written to it, so a warm start does not grow with the model."""
+        try:
+            with self.path.open("rb") as file:
+                status = os.fstat(file.fileno())
+                is_untouched = status.st_mtime_ns == self.record.mtime_ns
+                if is_untouched and status.st_size > ALWAYS_CHECKED_BYTES:
+                    return True
+                checksum = 0
+                while piece := file.read(HUGE_PAGE):
+                    checksum = _native.checksum(checksum, np.frombuffer(piece, np.uint8))
+                if checksum == self.record.checksum and not is_untouched:
+                    with suppress(OSError):  # a read-only cache is checked each time
+                        os.utime(file.fileno(), ns=(status.st_atime_ns, self.record.mtime_ns))
+                return checksum == self.record.checksum
+        except OSError:
+            return False
 
     def is_stale(self) -> bool:
         """Whether it can never hit again. Another installation's entries can, for as long as it exists."""
@@ -55,8 +85,8 @@ class Stored:
             os.utime(_record_path(self.path))
 
     def remove(self) -> None:
-        self.path.unlink(missing_ok=True)
-        _record_path(self.path).unlink(missing_ok=True)
+        _delete(self.path)
+        _delete(_record_path(self.path))
 
 
 @dataclass(frozen=True)
@@ -68,13 +98,15 @@ class Contents:
 
 
 def read_entry(folder: Path, key: str) -> Stored | None:
-    """None if the entry is missing, damaged or not ours to read."""
+    """None if the entry is missing, has a damaged record or another size, or is not ours to read."""
     path = folder / f"{key}.woodstar"
     try:
         with _record_path(path).open("rb", buffering=0) as file:
-            stored = Stored(path, Record(**json.load(file)), os.fstat(file.fileno()).st_mtime)
-        return stored if path.stat().st_size == stored.record.size and os.access(path, os.R_OK) else None
-    except (OSError, ValueError, TypeError):
+            checksum, fields = json.load(file)
+            stored = Stored(path, Record(**fields), os.fstat(file.fileno()).st_mtime)
+        is_whole = checksum == _checksum_of(fields) and path.stat().st_size == stored.record.size
+        return stored if is_whole and os.access(path, os.R_OK) else None
+    except (OSError, ValueError, TypeError, RecursionError):
         return None
 
 
@@ -96,7 +128,9 @@ def remove_entries(folder: Path, unwanted: Callable[[Stored], bool]) -> list[Sto
 
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
-    with (folder / "woodstar.lock").open("ab") as file:
+    if (lock := folder / "woodstar.lock").is_dir():
+        shutil.rmtree(lock, ignore_errors=True)
+    with lock.open("ab") as file:
         fcntl.flock(file, fcntl.LOCK_EX)
         try:
             yield
@@ -112,7 +146,7 @@ def sweep(folder: Path) -> Contents:
         if match["part"] and _is_being_written(folder / match[0]):
             contents.parts.append(folder / match[0])
         elif match["part"] or match["key"] not in whole:
-            (folder / match[0]).unlink(missing_ok=True)
+            _delete(folder / match[0])
     return contents
 
 
@@ -147,9 +181,21 @@ def publish(folder: Path, key: str, part: Path, record: Record) -> Path:
     """The rename comes last: until then, readers see no entry."""
     path = folder / f"{key}.woodstar"
     with locked(folder):
-        _record_path(path).write_text(json.dumps(asdict(record)))
+        fields = asdict(record)
+        _record_path(path).write_text(json.dumps([_checksum_of(fields), fields]))
         part.replace(path)
     return path
+
+
+def _checksum_of(fields: object) -> int:
+    return zlib.crc32(json.dumps(fields).encode())
+
+
+def _delete(path: Path) -> None:
+    try:
+        path.unlink(missing_ok=True)
+    except IsADirectoryError:
+        shutil.rmtree(path)
 
 
 def _our_files(folder: Path) -> list[re.Match[str]]:
@@ -170,6 +216,6 @@ def _is_being_written(part: Path) -> bool:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
     except BlockingIOError:
         return True
-    except FileNotFoundError:  # its writer just gave up
+    except (FileNotFoundError, IsADirectoryError):  # its writer just gave up, or it is no part
         pass
     return False

@@ -11,6 +11,9 @@ from huggingface_hub import HfApi, RepoFile, constants, errors, hf_hub_download,
 from huggingface_hub.utils import httpx, tqdm  # type: ignore[attr-defined]
 
 from woodstar.errors import WoodstarError
+from woodstar.formats.inside import is_inner_name
+from woodstar.formats.json_file import MAX_JSON_BYTES
+from woodstar.formats.source_file import require_at_most
 from woodstar.progress import Bar, note
 from woodstar.store import hub_cache, places, transfer
 from woodstar.store.hub_name import HubName
@@ -49,7 +52,7 @@ class _Download:
             raise WoodstarError(f"{constants.ENDPOINT} names no commit for {name}. Check HF_ENDPOINT.")
         self.parameters = info.safetensors.total if info.safetensors else None
         tree = api.list_repo_tree(name.repository, revision=self.commit, recursive=True)
-        self.files = {file.path: file for file in tree if isinstance(file, RepoFile) and _stays_inside(file.path)}
+        self.files = {file.path: file for file in tree if isinstance(file, RepoFile) and is_inner_name(file.path)}
         self.downloads = _choose_folder(name)
         self.repository = hub_cache.repository_folder(self.downloads, name)
         self.snapshot = self.repository / "snapshots" / self.commit
@@ -99,6 +102,7 @@ class _Download:
         note(message)
 
     def _fetch_small(self, path: str) -> Path:
+        require_at_most(Path(self.name.repository, path), self.files[path].size, MAX_JSON_BYTES, "bytes")
         return self._hub_download(self.files[path], quiet=True)
 
     def _fetch(self, file: RepoFile, bar: Bar) -> None:
@@ -161,10 +165,6 @@ def _can_write(folder: Path) -> bool:
 
 def _size_of(path: Path) -> int | None:
     return path.stat().st_size if path.is_file() else None
-
-
-def _stays_inside(path: str) -> bool:
-    return not path.startswith("/") and ".." not in path.split("/")
 
 
 def _explain(name: HubName, error: Exception) -> str:

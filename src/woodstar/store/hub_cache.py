@@ -32,18 +32,19 @@ def find(name: HubName, *, weights: bool) -> Path | None:
     for repository in repository_folders(name):
         # A whole model has its tokenizer too.
         for has_weights in (True,) if weights else (True, False):
-            with suppress(OSError, ValueError, KeyError):
+            with suppress(OSError, ValueError, KeyError, TypeError, AttributeError):  # missing or damaged
                 receipt = json.loads(_receipt_path(repository, name, has_weights).read_bytes())
                 snapshot: Path = repository / "snapshots" / receipt["commit"]
-                if all((snapshot / file).stat().st_size == size for file, size in receipt["sizes"].items()):
-                    return snapshot / str(receipt["model"])
+                model, sizes = str(receipt["model"]), receipt["sizes"]
+                if model in ("", *sizes) and all((snapshot / x).stat().st_size == size for x, size in sizes.items()):
+                    return snapshot / model
     return None
 
 
 def find_without_receipt(name: HubName, *, weights: bool) -> Path | None:
     """What another program downloaded, if it has the files that no model can do without."""
     for repository in repository_folders(name):
-        with suppress(OSError, WoodstarError):
+        with suppress(OSError, ValueError, WoodstarError):
             reference = repository / "refs" / name.revision
             commit = reference.read_text().strip() if reference.is_file() else name.revision
             snapshot = repository / "snapshots" / commit

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from woodstar.formats.bundle import Kind, bundle_kind
+from woodstar.formats.inside import inside, require_inside
 
 _GRAPH_FILES = ("saved_model.pb", "saved_model.pbtxt")
 _ENDINGS = {".onnx": "ONNX", ".pb": "GraphDef", ".pbtxt": "GraphDef"}
@@ -28,8 +29,8 @@ def ranking_files(root: Path) -> tuple[Path, ...]:
     """An ONNX file's external data is not among them, since only its graph says where that is."""
     if not root.is_dir():
         return (root,)
-    files = [*(root / name for name in _GRAPH_FILES), *root.glob("variables/*"), *root.glob("assets/**/*")]
-    return tuple(sorted(file for file in files if file.is_file()))
+    files = [*(root / name for name in _GRAPH_FILES), *root.glob("variables/*"), *inside(root, "assets").rglob("*")]
+    return tuple(sorted(require_inside(root, file) for file in files if file.is_file()))
 
 
 def models_near(folder: Path) -> list[Path]:

@@ -14,7 +14,9 @@ from woodstar.store.hub_name import HubName
 DEFAULT_QUANT = "Q4_K_M"
 
 _TOKENIZERS = ("tokenizer.json", "tokenizer.model", "vocab.txt")
-_SETTINGS = (
+# What a folder may hold beside its weights.
+SMALL_FILES = (
+    *_TOKENIZERS,
     "config.json",
     "generation_config.json",
     "tokenizer_config.json",
@@ -42,7 +44,7 @@ class Selection:
 
 def select(name: HubName, files: Collection[str], fetch: Callable[[str], Path], *, weights: bool) -> Selection:
     """`fetch` gives a local copy of a small file. The weights come last, so they never arrive without the rest."""
-    small = sorted(file for file in files if any(fnmatchcase(file, wanted) for wanted in _SETTINGS + _TOKENIZERS))
+    small = sorted(file for file in files if any(fnmatchcase(file, wanted) for wanted in SMALL_FILES))
     small += sorted(
         file for file in files if weights and "modules.json" in files and fnmatchcase(file, _MODULE_WEIGHTS)
     )
@@ -61,7 +63,7 @@ def select(name: HubName, files: Collection[str], fetch: Callable[[str], Path], 
     required = (*selection.files, "config.json") if weights and not selection.model else selection.files
     for file in required:
         if file not in files:
-            raise WoodstarError(f"{name} lacks {file}, which is a part of the model. Choose another repository.")
+            raise WoodstarError(f"{name} lacks {file:.200}, which is a part of the model. Choose another repository.")
     return selection
 
 

@@ -9,10 +9,13 @@ from pathlib import Path
 from woodstar.errors import WoodstarError
 from woodstar.formats.bundle import Kind, bundle_kind
 from woodstar.formats.gguf import split_parts
+from woodstar.formats.inside import require_inside
 from woodstar.formats.safetensors import weight_files
+from woodstar.formats.source_file import unreadable
 from woodstar.store import hub_cache
 from woodstar.store.hub_name import HubName
 from woodstar.store.ranking_names import models_near, ranking_files, ranking_format, ranking_root
+from woodstar.store.selection import SMALL_FILES
 
 _MODEL_FILE_ENDINGS = (".safetensors", ".json", ".jinja", ".model")
 
@@ -61,7 +64,7 @@ def resolve(
             found = download(name, weights=weights, hint=_suggestion(path), check_config=check_config)
         return _source(str(name), found)
     except OSError as error:
-        raise WoodstarError(f"{error.filename or text} can't be read: {error.strerror or error}.") from error
+        raise unreadable(Path(error.filename or text), error) from error
 
 
 def is_language_model(model: str) -> bool:
@@ -97,7 +100,7 @@ def resolve_ranking(model: str | os.PathLike[str]) -> Source:
         hint = "".join(f" Did you mean {near}?" for near in models_near(path)[:1]) if path.is_dir() else ""
         raise WoodstarError(f"{path} is not a ranking model.{hint} {expected}")
     except OSError as error:
-        raise WoodstarError(f"{error.filename or text} can't be read: {error.strerror or error}.") from error
+        raise unreadable(Path(error.filename or text), error) from error
 
 
 def from_anywhere(name: str) -> str:
@@ -122,12 +125,13 @@ def _source(name: str, path: Path) -> Source:
     ggufs = [file.name for file in files if file.suffix.lower() == ".gguf"]
     if ggufs and not any(file.suffix == ".safetensors" for file in files):
         raise WoodstarError(f"{path} is a folder of GGUF files. Name one of them, such as {path / ggufs[0]}.")
-    files = [file for file in files if file.suffix in _MODEL_FILE_ENDINGS]
-    files += [*path.glob("vocab.txt"), *path.glob("additional_chat_templates/*.jinja")]
-    if path / "modules.json" in files:  # of sentence-transformers
-        files += (file for file in path.glob("[0-9]*_*/*") if file.suffix in _MODEL_FILE_ENDINGS and file.is_file())
-    with suppress(WoodstarError):  # a tokenizer's folder has no weights, and loading reports any other fault
-        files += weight_files(path)
+    files = [file for pattern in SMALL_FILES for file in path.glob(pattern) if file.is_file()]
+    has_modules = path / "modules.json" in files  # of sentence-transformers
+    for folder in (path, *(path.glob("[0-9]*_*/") if has_modules else ())):
+        with suppress(WoodstarError):  # a tokenizer's folder has no weights, and loading reports any other fault
+            files += weight_files(folder)
+    for file in files:
+        require_inside(path, file)
     return Source(name, path, tuple(sorted(set(files))))
 
 

@@ -11,6 +11,7 @@ from google.protobuf.message import DecodeError
 
 from woodstar.errors import WoodstarError
 from woodstar.formats.checksums import masked_crc
+from woodstar.formats.inside import require_inside
 from woodstar.ranking.batch.made_up import made_up_request
 from woodstar.ranking.ranker import Ranker
 from woodstar.serve.ranking import tf_calls
@@ -27,7 +28,7 @@ def warm(ranker: Ranker, model: Path) -> None:
     """A version that fails one of its own warm-up requests is broken."""
     file = model / WARMUP_FILE
     if file.exists():
-        for number, record in enumerate(_records(file), 1):
+        for number, record in enumerate(_records(require_inside(model, file)), 1):
             try:
                 for call in _calls(ranker, MESSAGES["PredictionLog"].FromString(record)):
                     call.reply(ranker.run(call.inputs, signature=call.signature.name))

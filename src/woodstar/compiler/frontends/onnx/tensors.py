@@ -1,6 +1,5 @@
 """ONNX's element types, and where a tensor's values are: in its message, elsewhere in the file, or beside it."""
 
-import os
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +11,7 @@ from woodstar.compiler.builder import STRING, EntryBuilder, Tensor
 from woodstar.compiler.frontends.problems import Unsupported
 from woodstar.errors import WoodstarError
 from woodstar.formats.extent import Extent
+from woodstar.formats.inside import inside
 from woodstar.formats.protobuf_wire import LARGE_BYTES, payload_of
 
 PAYLOADS = {f"onnx.TensorProto.{field}" for field in ("raw_data", "float_data", "double_data")}
@@ -94,13 +94,10 @@ class Tensors:
 
     def _external(self, proto: TensorProto) -> tuple[Path, int, int | None]:
         fields = {entry.key: entry.value for entry in proto.external_data}
-        location, folder = fields.get("location", ""), self._path.parent
-        path = folder / location
-        # In a download cache the model and its data are both links into one other folder.
-        homes = (Path(os.path.realpath(folder)), Path(os.path.realpath(self._path)).parent)
-        leaves = Path(location).is_absolute() or ".." in Path(location).parts
-        if leaves or not any(Path(os.path.realpath(path)).is_relative_to(home) for home in homes):
-            raise MissingData(f"{self._path} has external data, {location!r:.200}, outside the model's folder.")
+        try:
+            path = inside(self._path, location := fields.get("location", ""))
+        except WoodstarError as error:
+            raise MissingData(error) from None
         if not path.is_file():
             raise MissingData(f"{path} is missing. It has the weights of {self._path.name}, so copy the two together.")
         offset, length = fields.get("offset") or "0", fields.get("length")

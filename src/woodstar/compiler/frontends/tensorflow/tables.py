@@ -13,6 +13,7 @@ from woodstar.compiler.frontends.tensorflow.graph import Node
 from woodstar.compiler.frontends.tensorflow.registry import DType, op
 from woodstar.compiler.frontends.tensorflow.weights import Weights
 from woodstar.compiler.ir.tables import FindKeys, IndexKeys, ReadStrings, pack_strings
+from woodstar.formats.inside import inside
 from woodstar.formats.source_file import SourceFile
 from woodstar.formats.tensorflow_tensors import Stored, as_array
 
@@ -88,9 +89,9 @@ def _asset(folder: Path | None, recorded: bytes) -> Path:
     name = PurePosixPath(recorded.decode(errors="replace").replace("\\", "/")).name
     if folder is None:
         raise Unsupported(f"it reads the file {name!r:.120}, so the model must be a SavedModel with that asset")
-    if not (folder / "assets" / name).is_file():
+    if not (path := inside(folder, f"assets/{name}")).is_file():
         raise Unsupported(f"its file {name!r:.120} is not in {folder / 'assets'}; copy it there")
-    return folder / "assets" / name
+    return path
 
 
 def _read_vocabulary(
