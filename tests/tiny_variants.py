@@ -8,6 +8,12 @@ import numpy as np
 _YARN = {"rope_type": "yarn", "factor": 16.0, "original_max_position_embeddings": 64}
 _SLIDING, _FULL = "sliding_attention", "full_attention"
 _GEMMA = {"head_dim": 32, "sliding_window": 37, "final_logit_softcapping": 3.0}
+_GEMMA4 = {**_GEMMA, "num_hidden_layers": 4, "layer_types": [_SLIDING, _FULL] * 2, "global_head_dim": 64}
+_GEMMA4 |= {"num_kv_shared_layers": 2, "use_double_wide_mlp": True}
+_GEMMA4["rope_parameters"] = {
+    _SLIDING: {"rope_type": "default", "rope_theta": 90.0},
+    _FULL: {"rope_type": "proportional", "rope_theta": 750.0, "partial_rotary_factor": 0.375},
+}
 _DELTA = {
     "linear_num_key_heads": 2,
     "linear_num_value_heads": 4,
@@ -25,17 +31,10 @@ FAMILIES = {
         {**_GEMMA, "num_hidden_layers": 6, "query_pre_attn_scalar": 32, "rope_local_base_freq": 90.0}
         | {"rope_scaling": {"rope_type": "linear", "factor": 3.0}},
     ),
-    "gemma4": (
+    "gemma4": ("gemma4", {**_GEMMA4, "hidden_size_per_layer_input": 32, "vocab_size_per_layer_input": 263}),
+    "gemma4_unified": (
         "gemma4",
-        {**_GEMMA, "num_hidden_layers": 4, "layer_types": [_SLIDING, _FULL] * 2, "global_head_dim": 64}
-        | {"num_kv_shared_layers": 2, "use_double_wide_mlp": True}
-        | {"hidden_size_per_layer_input": 32, "vocab_size_per_layer_input": 263}
-        | {
-            "rope_parameters": {
-                _SLIDING: {"rope_type": "default", "rope_theta": 90.0},
-                _FULL: {"rope_type": "proportional", "rope_theta": 750.0, "partial_rotary_factor": 0.375},
-            }
-        },
+        {**_GEMMA4, "hidden_size_per_layer_input": 0, "attention_k_eq_v": True, "num_global_key_value_heads": 1},
     ),
     "gpt_oss": (
         "gpt-oss",
@@ -67,7 +66,7 @@ _ARCHITECTURES = {name: arch for arch, name in gguf.MODEL_ARCH_NAMES.items()}
 
 def model_type(family):
     """Without its ending, each of these is a multimodal model's."""
-    return f"{family}_text" if family in ("gemma3", "gemma4", "qwen3_5", "qwen3_5_moe") else family
+    return f"{family}_text" if family.startswith(("gemma", "qwen3_5")) else family
 
 
 def distribution(family, name, shape):
@@ -92,7 +91,7 @@ def distribution(family, name, shape):
 
 
 def _is_sliding(config, number):
-    if config["model_type"] == "gemma4" and number == config["num_hidden_layers"] - 1:
+    if config["model_type"].startswith("gemma4") and number == config["num_hidden_layers"] - 1:
         return False
     if config.get("layer_types"):
         return config["layer_types"][number] == _SLIDING
@@ -271,7 +270,7 @@ _EDITS = {edit.__name__[1:]: edit for edit in (_phi3, _gemma3, _gemma4, _gpt_oss
 
 def shapes(config, usual):
     """From the shapes that Llama, or Qwen with experts, would have."""
-    if edit := _EDITS.get(config["model_type"].removesuffix("_moe")):
+    if edit := _EDITS.get(config["model_type"].removesuffix("_moe").removesuffix("_unified")):
         for number in range(config["num_hidden_layers"]):
             edit(_Layer(usual, number), config, number, config["hidden_size"])
     return usual
@@ -344,7 +343,7 @@ def gguf_arrays(config, weights, expert_stacks):
         arrays |= {
             f"blk.{layer}.ffn_{part}_exps.weight": x for part, x in zip(("gate", "up", "down"), triple, strict=True)
         }
-    if family == "gemma4":
+    if family.startswith("gemma4"):
         pairs = config["global_head_dim"] // 2
         turned = int(pairs * config["rope_parameters"][_FULL]["partial_rotary_factor"])
         arrays["rope_freqs.weight"] = np.float32([1] * turned + [1e30] * (pairs - turned))
@@ -363,7 +362,7 @@ def usual_settings(config):
     usual = config | {"sliding_window": None}
     if family.startswith("gemma"):
         usual["hidden_act"] = config.get("hidden_activation")
-    if family == "gemma4":
+    if family.startswith("gemma4"):
         usual |= {"rope_parameters": config["rope_parameters"][_FULL], "head_dim": config["global_head_dim"]}
         usual["num_experts_per_tok"] = config.get("top_k_experts")
     if family == "gpt_oss":
@@ -448,7 +447,7 @@ def own_keys(config):
             keys["attention.recurrent_layers"] = [_is_recurrent(config, number) for number in layers]
     return keys | (
         _gemma4_keys(config, layers)
-        if family == "gemma4"
+        if family.startswith("gemma4")
         else _deepseek_keys(config)
         if family == "deepseek_v3"
         else {}

@@ -29,8 +29,8 @@ GGUF_CASES = [name for name in MODEL_CASES if name not in FOLDER_CASES]
 RICHEST_CASES = [
     *("llama-biases", "mistral-layer-types", "mixtral-window", "granite-biases", "granitemoe-tied", "qwen2-yarn"),
     *("qwen2_moe-window", "qwen3-window", "qwen3_moe-window", "olmoe-clip"),
-    *("smollm3-window", "phi3-long", "gemma3-fields", "gemma4", "gpt_oss", "deepseek_v3", "lfm2", "qwen3_5-odd-sizes"),
-    "qwen3_5_moe",
+    *("smollm3-window", "phi3-long", "gemma3-fields", "gemma4", "gemma4_unified", "gpt_oss", "deepseek_v3", "lfm2"),
+    *("qwen3_5-odd-sizes", "qwen3_5_moe"),
 ]
 
 

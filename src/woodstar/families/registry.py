@@ -5,6 +5,7 @@ from woodstar.families.deepseek_v3 import DEEPSEEK_V3
 from woodstar.families.fields import Fields
 from woodstar.families.gemma3 import GEMMA3
 from woodstar.families.gemma4 import GEMMA4
+from woodstar.families.gemma4_unified import GEMMA4_UNIFIED
 from woodstar.families.gpt_oss import GPT_OSS
 from woodstar.families.granite import GRANITE
 from woodstar.families.granitemoe import GRANITEMOE
@@ -27,7 +28,7 @@ FAMILIES = {
     family.name: family
     for family in (
         *(LLAMA, MISTRAL, MIXTRAL, GRANITE, GRANITEMOE, QWEN2, QWEN2_MOE, QWEN3, QWEN3_MOE, OLMOE),
-        *(SMOLLM3, PHI3, GEMMA3, GEMMA4, GPT_OSS, DEEPSEEK_V3, LFM2, QWEN3_5, QWEN3_5_MOE),
+        *(SMOLLM3, PHI3, GEMMA3, GEMMA4, GEMMA4_UNIFIED, GPT_OSS, DEEPSEEK_V3, LFM2, QWEN3_5, QWEN3_5_MOE),
     )
 }
 MODEL_TYPES = FAMILIES | {other: family for family in FAMILIES.values() for other in family.other_types}
