@@ -171,6 +171,7 @@ def test_tensors_that_transformers_passes_over(tmp_path, family, name):
     [
         ("gemma3", "language_model.model.", "language_model.lm_head.", "vision_tower.vision_model.norm.weight"),
         ("gemma4", "model.language_model.", "lm_head.", "model.audio_tower.layers.0.norm.weight"),
+        ("gemma4_unified", "model.language_model.", "lm_head.", "model.vision_embedder.patch_ln1.weight"),
         ("qwen3_5_moe", "model.language_model.", "lm_head.", "model.visual.blocks.0.attn.qkv.weight"),
     ],
 )
@@ -188,6 +189,23 @@ def test_a_multimodal_model_gives_its_text_model_and_says_so(tmp_path, capsys, f
     for _ in "cold", "warm":
         LLM(folder).close()
         assert capsys.readouterr().err.count("is a multimodal model. Woodstar loads only its text model") == 1
+
+
+def test_a_count_of_drafting_layers_never_drops_one_of_the_models_own(tmp_path):
+    def counted(layers):
+        def edit(writer, _):
+            writer.add_block_count(layers)
+            writer.add_nextn_predict_layers(1)
+
+        return open_checkpoint(model.write_gguf(tmp_path / f"{layers}.gguf", edit=edit), "auto")
+
+    model = tiny_model("deepseek_v3")
+    assert describe(counted(3)).layers == 2
+    with pytest.raises(WoodstarError, match=r"nextn_predict_layers is 1, but .* blk\.1\.\* has none"):
+        counted(2)
+    model.config |= {"num_hidden_layers": 1, "num_nextn_predict_layers": 1}
+    with pytest.raises(WoodstarError, match=r"layers\.1\..* does not use"):
+        opened(model, tmp_path / "folder")
 
 
 def test_mxfp4_experts_keep_their_values_and_their_size(tmp_path):

@@ -6,12 +6,15 @@ from woodstar.convert import encoders
 from woodstar.convert.folder import read_folder
 from woodstar.convert.gguf_layouts import usual_layout
 from woodstar.convert.mixed import Ternary, mixed_types
+from woodstar.convert.ollama import text_model
 from woodstar.convert.recipes import fixed_types, stored_types
 from woodstar.convert.rounding import with_types
 from woodstar.errors import WoodstarError
+from woodstar.families.registry import TEXT_ONLY_KEY, config_of
 from woodstar.formats.checkpoint import Checkpoint, require_known_types
 from woodstar.formats.gguf import read_gguf
 from woodstar.formats.quants import explicit_quant
+from woodstar.progress import note_text_only
 
 __all__ = ["open_checkpoint", "open_model"]
 
@@ -48,7 +51,12 @@ def _read_folder(folder: Path) -> Checkpoint:
 
 
 def _read_file(path: Path) -> Checkpoint:
-    checkpoint = read_gguf(path)
+    checkpoint = text_model(read_gguf(path))
     require_known_types(path, checkpoint.tensors)
     is_encoder = str(checkpoint.metadata.get("general.architecture")) == encoders.GGUF_ARCHITECTURE
-    return encoders.read_encoder_gguf(checkpoint) if is_encoder else usual_layout(checkpoint)
+    if is_encoder:
+        return encoders.read_encoder_gguf(checkpoint)
+    if TEXT_ONLY_KEY in checkpoint.metadata:
+        config_of(checkpoint)  # which refuses a projector's file, and a family that has no text model here
+        note_text_only(path)
+    return usual_layout(checkpoint)

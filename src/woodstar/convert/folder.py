@@ -11,6 +11,7 @@ import numpy as np
 from woodstar.convert.folder_config import FolderConfig, read_folder_config
 from woodstar.families.config import Config
 from woodstar.families.decoder import survey
+from woodstar.families.family import Choices
 from woodstar.families.fields import Fields
 from woodstar.families.registry import TEXT_ONLY_KEY, config_of
 from woodstar.families.tensors import EMBEDDING, OUTPUT, Shape, is_expert_stack, refuse_unused, require_tensor
@@ -56,7 +57,7 @@ def read_folder(folder: Path) -> Checkpoint:
     config = config_of(Checkpoint(folder / "config.json", stated.metadata, {}))
     shapes, passed_over, _ = survey(config, stated.outputs, _optional_tensors(stated, config))
     is_multimodal = TEXT_ONLY_KEY in stated.metadata
-    stored = _StoredTensors(folder, config.family.renames, stated.choices.ignored, is_multimodal)
+    stored = _StoredTensors(folder, config.family.renames, stated.choices, is_multimodal)
 
     tensors = {name: from_array(np.array(values, np.float32)) for name, values in stated.rope_divisors.items()}
     for name, shape in shapes.items():
@@ -74,12 +75,14 @@ def read_folder(folder: Path) -> Checkpoint:
 class _StoredTensors:
     """Finds a folder's tensors by their usual names. Messages give the names as they are stored."""
 
-    def __init__(self, folder: Path, renames: Mapping[str, str], ignored: tuple[str, ...], is_multimodal: bool) -> None:
+    def __init__(self, folder: Path, renames: Mapping[str, str], choices: Choices, is_multimodal: bool) -> None:
         self._folder = folder
         self._tensors: dict[str, Tensor] = {}
         self._stored_names: dict[str, str] = {}
         self._taken: set[str] = set()
-        for name, tensor in read_weights(folder).items():
+        weights, drafting = read_weights(folder), (f"model.layers.{layer}." for layer in choices.drafting_layers)
+        ignored = (*choices.ignored, *(stem for stem in drafting if f"{stem}enorm.weight" in weights))
+        for name, tensor in weights.items():
             usual = _usual_name(name, renames, is_multimodal)
             # Old checkpoints hold RoPE's frequencies, which transformers ignores and works out anew.
             if usual is None or usual.startswith(ignored) or usual.endswith("rotary_emb.inv_freq"):

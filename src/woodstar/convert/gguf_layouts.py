@@ -78,6 +78,13 @@ def _without_drafting_layers(checkpoint: Checkpoint) -> Checkpoint:
         return checkpoint
     count = keys.integer("block_count", most=MAX_LAYERS)
     layers = count - keys.integer("nextn_predict_layers", most=count - 1)
+    for stem in (drafting := tuple(f"blk.{layer}." for layer in range(layers, count))):
+        # To drop one of the model's own layers would go unnoticed. Some files keep the count, but not the tensors.
+        parts = [name.removeprefix(stem) for name in checkpoint.tensors if name.startswith(stem)]
+        if parts and not any(part.startswith("nextn.") for part in parts):
+            raise keys.invalid(
+                "nextn_predict_layers", f"the number of last layers with nextn tensors; {stem}* has none"
+            )
     metadata = {
         key: value[:layers]
         if key.startswith(prefix) and key.endswith(_PER_LAYER_KEYS) and isinstance(value, list | np.ndarray)
@@ -85,6 +92,5 @@ def _without_drafting_layers(checkpoint: Checkpoint) -> Checkpoint:
         for key, value in checkpoint.metadata.items()
     }
     metadata |= {f"{prefix}block_count": layers, f"{prefix}nextn_predict_layers": 0}
-    drafting = tuple(f"blk.{layer}." for layer in range(layers, count))
     tensors = {name: tensor for name, tensor in checkpoint.tensors.items() if not name.startswith(drafting)}
     return replace(checkpoint, metadata=metadata, tensors=tensors)

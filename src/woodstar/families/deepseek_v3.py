@@ -100,9 +100,7 @@ def _choices(config: Fields) -> Choices:
         keys,
         (*biases_if(config, "attention_bias", ("attn_q_a", "attn_kv_a_mqa", "attn_output")), "exp_probs_b"),
         dense_layers=range(min(dense, layers)),
-        ignored=tuple(
-            f"model.layers.{layers + i}." for i in range(config.integer(predicting, 1, least=0, most=MAX_LAYERS))
-        ),
+        drafting_layers=range(layers, layers + config.integer(predicting, 1, least=0, most=MAX_LAYERS)),
     )
 
 

@@ -24,7 +24,7 @@ class Choices:
     `keys` are GGUF's, without the architecture in front, or else start with `woodstar.`. GGUF shows the rest by the
     tensors that are there: `biases` lists the parts that have one, `dense_layers` the layers with a plain MLP in a
     model with experts, and `tensors` any other optional ones. A folder's tensors whose names start with one of
-    `ignored` are no part of the model, such as layers that only draft tokens.
+    `ignored` are no part of the model, and neither are those of `drafting_layers`, if they are layers of that kind.
     """
 
     keys: Mapping[str, Any] = field(default_factory=dict)
@@ -32,6 +32,7 @@ class Choices:
     dense_layers: Collection[int] = ()
     tensors: Collection[str] = ()
     ignored: tuple[str, ...] = ()
+    drafting_layers: Collection[int] = ()
 
 
 class Source(Protocol):

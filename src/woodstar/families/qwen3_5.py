@@ -65,6 +65,7 @@ QWEN3_5 = Family(
     layer=layer_of(_mix, second_norm="post_attention_norm"),
     pairs="halves",
     qk_norm="head",
+    fixed_keys={"ssm.v_head_reordered": (True,)},
     free_keys={"rope.dimension_count"},
     assumed_keys=lambda keys: {
         _RECURRENT: all_but_every(keys.integer("full_attention_interval", 4), keys.integer("block_count"))

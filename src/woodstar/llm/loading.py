@@ -107,7 +107,7 @@ def load_model(
     vocab = load_vocab(words) if manifest.has_tokenizer else None
     if not weights_entry.find():
         checkpoint()  # now, so that the budget counts its memory
-    elif cached and cached.text_only:  # opening the folder says so otherwise
+    elif cached and cached.text_only:  # opening the model says so otherwise
         note_text_only(source.path)
     vocab_bytes = len(image_bytes(vocab)) if vocab else 0
     budget = None if manifest.encoder else plan_budget(source.name, manifest, needs, vocab_bytes=vocab_bytes)
