@@ -154,7 +154,10 @@ def test_a_residual_beyond_f16_gives_finite_logits(tmp_path):
     assert np.isfinite(LLM(model.write_folder(tmp_path)).logits(random_ids(20))).all()
 
 
-@pytest.mark.parametrize("stated", [{"temperature": "warm"}, {"top_p": 7}, {"do_sample": "yes"}, {"eos_token_id": "x"}])
+@pytest.mark.parametrize(
+    "stated",
+    [{"temperature": "warm"}, {"top_p": 7}, {"do_sample": "yes"}, {"eos_token_id": "x"}, {"suppress_tokens": 5}],
+)
 def test_a_bad_generation_config_is_named(tmp_path, stated):
     write_json(tiny_model().write_folder(tmp_path) / "generation_config.json", **stated)
     with pytest.raises(WoodstarError, match=r"generation_config\.json: .* must be"):

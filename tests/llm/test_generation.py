@@ -7,7 +7,7 @@ import pytest
 
 from tests.llm.helpers import ENDLESS, Steps, random_ids, reciting, write_json
 from tests.tiny_models import END_OF_TEXT, IM_END, IM_START, VOCAB_SIZE, tiny_model
-from woodstar import LLM, progress
+from woodstar import LLM, compile, progress
 from woodstar.llm.options import Sampling
 
 THE, IN = 261, 262  # " the" and "in"
@@ -89,6 +89,30 @@ def test_padding_ids_are_never_chosen(tmp_path):
         assert llm.logits([ord("a")]).argmax() == 310
         assert llm.generate("a", max_tokens=1).text == "b"
         assert max(llm.generate("a", max_tokens=300, temperature=1000, ignore_eos=True).token_ids) < VOCAB_SIZE
+
+
+def test_suppressed_tokens_are_never_chosen_but_keep_their_logits(tmp_path):
+    model, banned = reciting(b"ab"), [*range(ord("c"), 200), 9999, -1]
+    model.weights["lm_head.weight"][ord("c")] = 1e4 * model.weights["lm_head.weight"][ord("b")]
+    folder = model.write_folder(tmp_path / "folder")
+    write_json(folder / "generation_config.json", suppress_tokens=banned)
+    file = model.write_gguf(
+        tmp_path / "m.gguf", edit=lambda w, _: w.add_array("tokenizer.ggml.suppress_tokens", banned)
+    )
+    compile(folder, output=tmp_path / "bundle")
+    for path in folder, file, tmp_path / "bundle":
+        llm = LLM(path, threads=1)
+        assert llm.logits([ord("a")]).argmax() == ord("c")
+        assert llm.generate("a", max_tokens=1, logit_bias={ord("c"): 100}).text == "b"
+        drawn = llm.generate("a", max_tokens=200, temperature=1e6, seed=1, ignore_eos=True).token_ids
+        assert set(drawn).isdisjoint(banned)
+
+
+def test_settings_that_are_not_read_get_a_note(tmp_path, capsys):
+    folder = tiny_model().write_folder(tmp_path)
+    write_json(folder / "generation_config.json", typical_p=0.9, num_beams=1, bad_words_ids=[[5]], min_length=0)
+    LLM(folder)
+    assert "sets bad_words_ids, typical_p. Woodstar ignores that" in capsys.readouterr().err
 
 
 def test_a_full_context_ends_the_answer(dense):

@@ -36,7 +36,7 @@ def test_a_folder_becomes_a_file_with_the_same_answers(woodstar, tmp_path, famil
 def test_the_keys_are_those_of_llama_cpps_converter(woodstar, tmp_path):
     model = tiny_model("granitemoe", vocab_size=270)
     folder = model.write_folder(tmp_path / "folder")
-    settings = {"do_sample": True, "temperature": 0.5, "top_k": 20, "eos_token_id": [258, 256]}
+    settings = {"do_sample": True, "temperature": 0.5, "top_k": 20, "eos_token_id": [258, 256], "suppress_tokens": [7]}
     (folder / "generation_config.json").write_text(json.dumps(settings))
     assert woodstar("quantize", folder, "-o", tmp_path / "ours.gguf", "--quant", "Q8_0").status == 0
     ours, theirs = (

@@ -3,7 +3,7 @@
 import os
 import reprlib
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from numbers import Integral, Real
 from pathlib import Path
 from typing import Any, NamedTuple, Self, TypedDict
@@ -124,6 +124,7 @@ class Sampling:
     min_p: float = 0.0
     repetition_penalty: float = 1.0
     repetition_window: int = 0
+    suppressed: list[int] = field(default_factory=list)  # ids that the model's files say must never be chosen
 
     def updated(self, values: dict[str, Any]) -> Self:
         """These settings with checked `values` in their place. Any that shapes a distribution turns sampling on."""

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from woodstar.llm.token_table import TokenTable
 
 _CHAT_ONLY = ChatOptions.__annotations__.keys() - GenerationOptions.__annotations__.keys()
+_SUPPRESSING_BIAS = -1e30  # no chance is left at any temperature, and the logit stays finite
 
 
 class Question(NamedTuple):
@@ -156,4 +157,7 @@ class Questions:
         )
         for id, bias in settings.logit_bias.items():
             sampler.bias(id, bias)
+        for id in sampling.suppressed:
+            if id < self._choices:
+                sampler.bias(id, _SUPPRESSING_BIAS)
         return sampler

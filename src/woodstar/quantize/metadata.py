@@ -5,6 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from woodstar.errors import WoodstarError
 from woodstar.families.registry import FAMILY_KEY, TEXT_ONLY_KEY
 from woodstar.families.tensors import EMBEDDING
@@ -17,7 +19,7 @@ from woodstar.vocab import Vocab
 from woodstar.vocab.exporters.gguf import tokenizer_metadata
 
 _FILE_TYPE = "general.file_type"
-_OF_THE_OLD_FILE = ("split.", "quantize.", "general.alignment")
+_OF_THE_OLD_FILE = ("split.", "quantize.", "general.alignment", TEXT_ONLY_KEY)
 _INT32 = 5  # GGUF's kind
 
 
@@ -29,7 +31,7 @@ def standalone(source: Source, checkpoint: Checkpoint, vocab: Vocab | None) -> C
         metadata |= {"general.type": "model", "general.name": Path(source.name).name} | _sampling(checkpoint)
         kinds |= {f"general.sampling.{key}": _INT32 for key in ("top_k", "penalty_last_n")}
         metadata |= {"tokenizer.ggml.model": "none"} if vocab is None else _tokenizer(source, checkpoint, vocab)
-    if own := [key for key in metadata if key.startswith("woodstar.") and key not in (FAMILY_KEY, TEXT_ONLY_KEY)]:
+    if own := [key for key in metadata if key.startswith("woodstar.") and key != FAMILY_KEY]:
         note(f"GGUF has no key for {', '.join(own)}. Other engines will ignore that, and give other answers.")
     metadata |= {"general.quantization_version": 2, _FILE_TYPE: 0}
     return replace(checkpoint, metadata=metadata, value_kinds=kinds)
@@ -50,7 +52,8 @@ def _sampling(checkpoint: Checkpoint) -> dict[str, Any]:
     stated = {name: getattr(sampling, name) for name in ("temperature", "top_k", "top_p", "min_p") if sampling.sample}
     if sampling.repetition_penalty != 1:  # GGUF's window of 0 would turn it off, and -1 is every token
         stated |= {"repetition_penalty": sampling.repetition_penalty, "repetition_window": -1}
-    return {f"general.sampling.{defaults.GGUF_KEYS[name]}": value for name, value in stated.items()}
+    keys = {f"general.sampling.{defaults.GGUF_KEYS[name]}": value for name, value in stated.items()}
+    return keys | ({defaults.GGUF_SUPPRESSED: np.array(sampling.suppressed, np.int32)} if sampling.suppressed else {})
 
 
 def _tokenizer(source: Source, checkpoint: Checkpoint, vocab: Vocab) -> dict[str, Any]:
