@@ -60,6 +60,18 @@ def test_where_two_prompts_have_parted_a_third_can_start(model):
     assert [reused(llm, model, [*SYSTEM, id, *random_ids(300, id)]) for id in range(4)] == [0, 0, 200, 200]
 
 
+def test_a_shared_beginning_outlives_the_chats_that_go_on_from_it(model):
+    host = Host(model, 100_000, batch_tokens=50)
+    first, second, third, fourth = ([*SYSTEM, id, *random_ids(300, id)] for id in range(4))
+    assert [host.cached(first), host.cached(second)] == [0, 0]
+    for chat, newcomer in (second, third), (third, fourth):
+        for turn in range(3):
+            chat += random_ids(100, turn)
+            assert host.cached(chat) == len(chat) - 100
+        assert host.cached(newcomer) == len(SYSTEM)
+    assert len(host.scheduler._prefix._kept) == 4  # three chats' latest turns, and one state for the beginning
+
+
 def test_prompts_that_arrive_together_compute_their_prefix_once(model):
     host = Host(model, 100_000, batch_tokens=130)
     prompts, steps = [[*SYSTEM, id, *random_ids(200, id)] for id in range(3)], Steps(host.llm)

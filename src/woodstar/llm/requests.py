@@ -105,6 +105,7 @@ class Generation(Request):
         self.stopped = False  # the caller has read to an end, perhaps a stop string
         self.cached = 0
         self.shared = 0  # how many of its tokens another prompt is known to begin with too
+        self.parted = 0  # `shared`, if that prompt goes on otherwise, so that more prompts may part there
         self.logprobs: list[Logprob] = []  # if asked for, of each new token
         self.prompt_logprobs: list[Logprob] = []  # and of the prompt's, after the first
         self.prompt_seconds = 0.0
