@@ -121,7 +121,7 @@ def feed_forward(layer: Scope, x: Value) -> Value:
     return mixed + mlp(layer, x, layer.config.shared_expert_width, "_shexp") * share
 
 
-def layer_of(mix: Block = attention, feed: Block = feed_forward, *, second_norm: str = "ffn_norm") -> Block:
+def layer_with(mix: Block = attention, feed: Block = feed_forward, *, second_norm: str = "ffn_norm") -> Block:
     """The usual layer: two residual branches, each behind a norm. `mix` is the one that looks at earlier tokens."""
 
     def run(layer: Scope, x: Value) -> Value:

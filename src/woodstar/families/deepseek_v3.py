@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from woodstar.families.blocks import experts, is_dense, layer_of, mlp, router, scaled
+from woodstar.families.blocks import experts, is_dense, layer_with, mlp, router, scaled
 from woodstar.families.builder import Value
 from woodstar.families.family import Choices, Family, Source, aliased, biases_if, expert_keys
 from woodstar.families.fields import MAX_LAYERS, Fields
@@ -107,7 +107,7 @@ def _choices(config: Fields) -> Choices:
 DEEPSEEK_V3 = Family(
     name="deepseek_v3",
     architecture="deepseek2",
-    layer=layer_of(latent_attention, _feed_forward),
+    layer=layer_with(latent_attention, _feed_forward),
     pairs="neighbours",
     renormalize=False,
     fixed_keys={"attention.temperature_scale": (0,)},

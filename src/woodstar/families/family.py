@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
-from woodstar.families.blocks import Block, layer_of
+from woodstar.families.blocks import Block, layer_with
 from woodstar.families.builder import RopePairs
 from woodstar.families.config import Config
 from woodstar.families.fields import MAX_EXPERTS, MAX_LAYERS, Fields
@@ -59,7 +59,7 @@ class Family:
     architecture: str  # GGUF's general.architecture
 
     # The graph.
-    layer: Block = layer_of()  # noqa: RUF009
+    layer: Block = layer_with()  # noqa: RUF009
     output_norm: str = "output_norm"
     pairs: RopePairs  # in GGUF's order of the q and k rows; Hugging Face's always turns halves
     qk_norm: Literal["head", "projection"] | None = None  # what one RMSNorm of q or k spans

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from woodstar.families.blocks import attention, layer_of, mlp
+from woodstar.families.blocks import attention, layer_with, mlp
 from woodstar.families.family import ATTENTION, Choices, Family, biases_if, window_keys
 from woodstar.families.fields import Fields
 
@@ -59,7 +59,7 @@ def _choices(config: Fields) -> Choices:
 GEMMA3 = Family(
     name="gemma3",
     architecture="gemma3",
-    layer=layer_of(
+    layer=layer_with(
         lambda layer, x: layer.norm(attention(layer, x), "post_attention_norm"),
         lambda layer, x: layer.norm(mlp(layer, x), "post_ffw_norm"),
     ),

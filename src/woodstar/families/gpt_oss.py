@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from woodstar.families.blocks import attention, best_experts, experts, layer_of, router
+from woodstar.families.blocks import attention, best_experts, experts, layer_with, router
 from woodstar.families.builder import Value
 from woodstar.families.family import ATTENTION, Choices, Family, Source, aliased, biases_if, expert_keys, window_keys
 from woodstar.families.fields import Fields
@@ -60,7 +60,7 @@ def _choices(config: Fields) -> Choices:
 GPT_OSS = Family(
     name="gpt_oss",
     architecture="gpt-oss",
-    layer=layer_of(partial(attention, has_sinks=True), _experts, second_norm="post_attention_norm"),
+    layer=layer_with(partial(attention, has_sinks=True), _experts, second_norm="post_attention_norm"),
     pairs="halves",
     assumed_keys=lambda keys: {
         "attention.sliding_window_pattern": 2,

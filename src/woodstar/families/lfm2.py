@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from woodstar.families.blocks import attention, layer_of
+from woodstar.families.blocks import attention, layer_with
 from woodstar.families.family import Choices, Family, aliased, biases_if, read_taps
 from woodstar.families.fields import Fields
 from woodstar.families.recurrent import short_convolution
@@ -42,7 +42,7 @@ def _choices(config: Fields) -> Choices:
 LFM2 = Family(
     name="lfm2",
     architecture="lfm2",
-    layer=layer_of(lambda layer, x: (attention if layer.kv_heads else short_convolution)(layer, x)),
+    layer=layer_with(lambda layer, x: (attention if layer.kv_heads else short_convolution)(layer, x)),
     output_norm="token_embd_norm",
     pairs="halves",
     qk_norm="head",

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from woodstar.families.blocks import gated, layer_of
+from woodstar.families.blocks import gated, layer_with
 from woodstar.families.builder import Value
 from woodstar.families.family import QKV, Choices, Family, Source, window_keys
 from woodstar.families.fields import Fields
@@ -36,7 +36,7 @@ def _common(config: Fields) -> dict[str, Any]:
 PHI3 = Family(
     name="phi3",
     architecture="phi3",
-    layer=layer_of(feed=_fused_mlp),
+    layer=layer_with(feed=_fused_mlp),
     pairs="halves",
     free_keys={"rope.dimension_count"},
     rope_types=("default", "longrope"),

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from woodstar.families.blocks import attend, join_heads, keys_and_values, layer_of
+from woodstar.families.blocks import attend, join_heads, keys_and_values, layer_with
 from woodstar.families.builder import Value
 from woodstar.families.family import ATTENTION, Choices, Family, Source, all_but_every, biases_if, read_taps
 from woodstar.families.fields import Fields
@@ -62,7 +62,7 @@ def delta_choices(config: Fields, **more_keys: Any) -> Choices:
 QWEN3_5 = Family(
     name="qwen3_5",
     architecture="qwen35",
-    layer=layer_of(_mix, second_norm="post_attention_norm"),
+    layer=layer_with(_mix, second_norm="post_attention_norm"),
     pairs="halves",
     qk_norm="head",
     fixed_keys={"ssm.v_head_reordered": (True,)},
