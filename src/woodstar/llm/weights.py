@@ -21,7 +21,7 @@ from woodstar.errors import WoodstarError
 from woodstar.formats.blocks import Bytes, dequantize
 from woodstar.formats.source_file import SourceFile
 from woodstar.progress import Bar
-from woodstar.runtime import _native
+from woodstar.runtime import _native, mapped_file
 from woodstar.store.sizes import show_size
 from woodstar.store.space import available_memory
 
@@ -106,7 +106,7 @@ def fill_memory(layout: Layout, checkpoint: "Checkpoint", end: int) -> Bytes:
 def map_file(path: Path, start: int, size: int) -> Bytes:
     """The pages come in now if they fit, so that the first request doesn't wait."""
     with path.open("rb") as file:
-        memory = _on_huge_pages(mmap.mmap(file.fileno(), start + size, mmap.MAP_SHARED, mmap.PROT_READ))[start:]
+        memory = _on_huge_pages(mapped_file.map_file(file, start + size))[start:]
     if size <= available_memory():
         _bring_in(memory)
     return memory
