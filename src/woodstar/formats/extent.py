@@ -1,6 +1,5 @@
 """A tensor that lies in a model's file, and is used from there."""
 
-import mmap
 import os
 from dataclasses import dataclass
 from math import prod
@@ -13,6 +12,7 @@ from numpy.typing import NDArray
 from woodstar.errors import WoodstarError
 from woodstar.formats.blocks import Bytes
 from woodstar.formats.source_file import unreadable
+from woodstar.runtime.mapped_file import map_file
 
 
 @dataclass(frozen=True)
@@ -46,6 +46,6 @@ def map_whole(path: Path) -> Bytes:
         with path.open("rb") as file:
             if os.fstat(file.fileno()).st_size == 0:  # which mmap refuses
                 return np.empty(0, np.uint8)
-            return np.frombuffer(mmap.mmap(file.fileno(), 0, mmap.MAP_SHARED, mmap.PROT_READ), np.uint8)
+            return np.frombuffer(map_file(file), np.uint8)
     except OSError as error:
         raise unreadable(path, error) from None

@@ -4,7 +4,6 @@ The protobuf library copies every field that it parses. So the wire format is sc
 cut out and replaced by a note of its place in the file. The scan enters only messages large enough to hold one.
 """
 
-import mmap
 import struct
 from collections.abc import Collection
 from pathlib import Path
@@ -15,6 +14,7 @@ from google.protobuf.unknown_fields import UnknownFieldSet
 
 from woodstar.formats.source_file import SourceFile, damaged, foreign, require_at_most, unreadable
 from woodstar.formats.wire_fields import DELIMITED, MAX_FIELD_NUMBER, Buffer, WireError, fields
+from woodstar.runtime.mapped_file import map_file
 
 # A payload of more bytes than this stays in the file.
 LARGE_BYTES = 1024
@@ -49,8 +49,9 @@ def read_message(path: Path, message_type: type[M], *, payloads: Collection[str]
         raise foreign(file, kind)
     require_at_most(path, file.size, MAX_BYTES, "bytes")
     try:
-        with path.open("rb") as stream, mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as data:
-            return message_type.FromString(_without_payloads(data, 0, len(data), message_type.DESCRIPTOR, payloads))
+        with path.open("rb") as stream:
+            data = map_file(stream)
+        return message_type.FromString(_without_payloads(data, 0, len(data), message_type.DESCRIPTOR, payloads))
     except (DecodeError, WireError) as error:
         raise damaged(path, f"it is cut short, or is no {kind} file ({error})") from None
     except OSError as error:
