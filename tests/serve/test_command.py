@@ -86,7 +86,7 @@ def test_a_budget_is_for_one_language_model_and_bounds_its_prompts(folder, tmp_p
         assert message in subprocess.run(command, capture_output=True, text=True, timeout=60).stderr
 
 
-def test_health_cannot_be_reached_until_the_model_is_warm(folder, monkeypatch):
+def test_a_worker_takes_no_connection_until_its_model_is_warm(folder, monkeypatch):
     bound, refused = bind("127.0.0.1", 0), []
     address = Address(bound.getsockname()[1])
     monkeypatch.setattr("tests.serve.running.bind", lambda *_: bound)

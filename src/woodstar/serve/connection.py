@@ -1,16 +1,46 @@
-"""uvicorn's HTTP connection, with limits on a request's head, and with one system call for a whole response."""
+"""uvicorn's server and connection, with limits on a request's head, and one system call for a whole response."""
 
 import asyncio
+from collections.abc import Generator
+from contextlib import contextmanager
 from typing import Any
 
 import httptools
+import uvicorn
+from starlette.types import ASGIApp
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from woodstar.serve.fields import ARRIVED
-from woodstar.serve.settings import MAX_HEAD_BYTES
+from woodstar.serve.settings import KEEP_ALIVE_SECONDS, MAX_HEAD_BYTES
 
 # asyncio's own 256 kB would be mapped, cut short and unmapped for each read.
 _READ_BYTES = 1 << 16
+
+
+class HttpServer(uvicorn.Server):
+    """Set `should_exit`, from any thread, to make it finish its requests and return."""
+
+    def __init__(self, app: ASGIApp, drain_seconds: int) -> None:
+        config = uvicorn.Config(
+            app,
+            http=Connection,
+            ws="none",
+            lifespan="off",
+            interface="asgi3",
+            log_config=None,
+            log_level="critical",
+            access_log=False,
+            proxy_headers=False,
+            server_header=False,
+            timeout_keep_alive=KEEP_ALIVE_SECONDS,
+            timeout_graceful_shutdown=drain_seconds,
+        )
+        super().__init__(config)
+
+    @contextmanager
+    def capture_signals(self) -> Generator[None, None, None]:
+        """The supervisor decides what signals mean."""
+        yield
 
 
 class Connection(HttpToolsProtocol):

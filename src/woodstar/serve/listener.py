@@ -13,7 +13,7 @@ _YIELD_SECONDS = 0.02  # how long a connection is left for a less loaded worker 
 
 
 def bind(host: str, port: int, flag: str = "--port") -> socket.socket:
-    """It refuses connections until a worker listens."""
+    """It refuses connections until something listens."""
     try:
         addresses = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM, flags=socket.AI_PASSIVE)
         family, kind, protocol, _, address = min(addresses, key=lambda found: found[0] != socket.AF_INET)
@@ -44,6 +44,9 @@ class Loads:
 
     def is_present(self, worker: int) -> bool:
         return bool(self._counts[worker] < _ABSENT // 2)
+
+    def has_any(self) -> bool:
+        return any(map(self.is_present, range(len(self._counts))))
 
     def add(self, worker: int, change: int) -> None:
         self._counts[worker] += change

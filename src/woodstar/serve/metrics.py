@@ -18,7 +18,8 @@ from woodstar.progress import note
 
 _FOLDER_VARIABLE = "PROMETHEUS_MULTIPROC_DIR"
 _SECONDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 25, 60, 150, 600)
-HEALTH_PATHS = ("/health", "/v2/health/live", "/v2/health/ready")
+LIVE_PATH = "/v2/health/live"
+HEALTH_PATHS = ("/health", LIVE_PATH, "/v2/health/ready")
 METRICS_PATHS = ("/metrics", "/monitoring/prometheus/metrics")  # the second is where TensorFlow Serving's docs put them
 _PROBES = (*HEALTH_PATHS, *METRICS_PATHS)  # logged only when they fail
 

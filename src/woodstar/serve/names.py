@@ -8,7 +8,7 @@ from pathlib import Path
 from woodstar.errors import WoodstarError
 
 _NAMED = re.compile(r"([\w.:@/-]+)=(.+)", re.DOTALL)
-_ENDING = re.compile(r"(?<=.)\.(gguf|onnx|pb)$")
+_ENDING = re.compile(r"(?<=.)\.(gguf|onnx|pb|pbtxt|wsb)$", re.IGNORECASE)
 
 
 def by_name(arguments: Iterable[str]) -> dict[str, str]:

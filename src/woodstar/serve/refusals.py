@@ -18,9 +18,10 @@ _TYPES = {
     413: "request_too_large",
     429: "rate_limit_error",
     500: "api_error",
+    503: "api_error",
 }
 _RANKING_PATH = re.compile(r"/v2(/|$)|/v1/models/[^/]+(:(predict|classify|regress)$|/metadata$|/versions/|/labels/)")
-_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}}
+_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}, 503: {"Retry-After": "1"}}
 
 
 class Refusal(Exception):

@@ -11,6 +11,7 @@ import sys
 import threading
 from collections.abc import Callable
 from contextlib import ExitStack
+from functools import partial
 from multiprocessing import connection, get_context
 from multiprocessing.process import BaseProcess
 from time import monotonic, sleep
@@ -23,6 +24,7 @@ from woodstar.serve.guard import is_loopback
 from woodstar.serve.listener import Loads, bind
 from woodstar.serve.metrics import Metrics, shared_metrics
 from woodstar.serve.settings import Settings
+from woodstar.serve.stand_in import StandIn
 from woodstar.serve.worker import Worker
 
 _LOOK_SECONDS = 0.1
@@ -42,10 +44,49 @@ def serve(settings: Settings, load: Callable[[], Catalog]) -> None:
             if settings.grpc_port == bound.getsockname()[1]:
                 raise WoodstarError("--grpc-port must differ from --port.")
             grpc_bound = stack.enter_context(bind(settings.host, settings.grpc_port, "--grpc-port"))
+        bound.listen()
+        loads = Loads(settings.workers)
+        stand_in = _forked(partial(StandIn, bound, loads))
+        starting = stack.enter_context(ExitStack())
+        starting.callback(_end, stand_in)
         catalog = load()
         if grpc_bound and not catalog.ranking:
             raise WoodstarError("--grpc-port serves ranking models, and there is none. Leave it out.")
-        _Supervisor(settings, catalog, stack.enter_context(shared_metrics()), bound, grpc_bound).run()
+        metrics = stack.enter_context(shared_metrics())
+        _Supervisor(settings, catalog, metrics, bound, grpc_bound, loads, when_ready=starting.close).run()
+
+
+def _forked(make_server: Callable[[], Worker | StandIn]) -> BaseProcess:
+    """It drains at SIGTERM, or when this process has gone."""
+    supervisor = os.getpid()
+
+    def work() -> None:
+        signal.signal(signal.SIGINT, signal.SIG_IGN)  # a terminal sends it to all of us
+        server = make_server()
+
+        def drain(*_: object) -> None:
+            server.should_exit = True
+
+        def drain_if_orphaned() -> None:
+            while os.getppid() == supervisor:
+                sleep(_RESTART_SECONDS)
+            drain()
+
+        signal.signal(signal.SIGTERM, drain)
+        threading.Thread(target=drain_if_orphaned, daemon=True).start()
+        sys.setswitchinterval(_SWITCH_SECONDS)
+        server.work()
+
+    process = get_context("fork").Process(target=work)
+    process.start()
+    return process
+
+
+def _end(process: BaseProcess) -> None:
+    process.terminate()
+    process.join(_EXIT_SECONDS)
+    process.kill()
+    process.join()
 
 
 class _Supervisor:
@@ -56,10 +97,12 @@ class _Supervisor:
         metrics: Metrics,
         bound: socket.socket,
         grpc_bound: socket.socket | None,
+        loads: Loads,
+        when_ready: Callable[[], None],
     ) -> None:
         self._settings, self._catalog, self._metrics = settings, catalog, metrics
         self._bound, self._grpc_bound = bound, grpc_bound
-        self._loads = Loads(settings.workers)
+        self._loads, self._when_ready = loads, when_ready
         self._workers: dict[int, BaseProcess] = {}
         self._next_start = [0.0] * settings.workers
         self._signals: list[int] = []
@@ -82,8 +125,7 @@ class _Supervisor:
     def _start_missing(self) -> None:
         for number in range(self._settings.workers):
             if number not in self._workers and monotonic() >= self._next_start[number]:
-                process = get_context("fork").Process(target=self._work, args=(number, os.getpid()))
-                process.start()
+                process = _forked(partial(self._new_worker, number))
                 self._workers[number], self._next_start[number] = process, monotonic() + _RESTART_SECONDS
 
     def _watch(self) -> None:
@@ -97,6 +139,7 @@ class _Supervisor:
             self._metrics.restarts.inc()
         if not self._announced and all(map(self._loads.is_present, range(self._settings.workers))):
             self._announced = True
+            self._when_ready()
             self._announce()
 
     def _reap(self) -> list[tuple[int, int]]:
@@ -135,21 +178,5 @@ class _Supervisor:
                     process.terminate()  # each time, since one that was just forked may have missed it
             self._reap()
 
-    def _work(self, number: int, supervisor: int) -> None:
-        worker = Worker(
-            self._settings, self._catalog, self._metrics, self._bound, self._loads, number, self._grpc_bound
-        )
-
-        def drain(*_: object) -> None:
-            worker.should_exit = True
-
-        def drain_if_orphaned() -> None:
-            while os.getppid() == supervisor:
-                sleep(_RESTART_SECONDS)
-            drain()
-
-        signal.signal(signal.SIGINT, signal.SIG_IGN)  # a terminal sends it to all of us
-        signal.signal(signal.SIGTERM, drain)
-        threading.Thread(target=drain_if_orphaned, daemon=True).start()
-        sys.setswitchinterval(_SWITCH_SECONDS)
-        worker.work()
+    def _new_worker(self, number: int) -> Worker:
+        return Worker(self._settings, self._catalog, self._metrics, self._bound, self._loads, number, self._grpc_bound)

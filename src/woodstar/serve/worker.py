@@ -2,29 +2,24 @@
 
 import asyncio
 import socket
-from collections.abc import Generator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AsyncExitStack, contextmanager
+from contextlib import AsyncExitStack
 from functools import partial
-
-import uvicorn
 
 from woodstar.serve.app import make_app
 from woodstar.serve.catalog import Catalog
-from woodstar.serve.connection import Connection
+from woodstar.serve.connection import HttpServer
 from woodstar.serve.guard import is_loopback
 from woodstar.serve.listener import FairListener, Loads
 from woodstar.serve.metrics import Metrics
-from woodstar.serve.settings import KEEP_ALIVE_SECONDS, Settings
+from woodstar.serve.settings import Settings
 from woodstar.serve.site import make_site
 
 # They parse requests and render templates. More would only queue for the GIL, ahead of the thread that runs steps.
 _PREPARING_THREADS = 4
 
 
-class Worker(uvicorn.Server):
-    """Set `should_exit`, from any thread, to make it finish its requests and return."""
-
+class Worker(HttpServer):
     def __init__(
         self,
         settings: Settings,
@@ -39,21 +34,8 @@ class Worker(uvicorn.Server):
         self._loads, self._number, self._grpc_bound = loads, number, grpc_bound
         self._grpc = AsyncExitStack()
         self._listener = FairListener(bound, loads, number)
-        config = uvicorn.Config(
-            make_app(self._site, on_loopback=is_loopback(self._listener.getsockname()[0])),
-            http=Connection,
-            ws="none",
-            lifespan="off",
-            interface="asgi3",
-            log_config=None,
-            log_level="critical",
-            access_log=False,
-            proxy_headers=False,
-            server_header=False,
-            timeout_keep_alive=KEEP_ALIVE_SECONDS,
-            timeout_graceful_shutdown=settings.drain_seconds,
-        )
-        super().__init__(config)
+        app = make_app(self._site, on_loopback=is_loopback(self._listener.getsockname()[0]))
+        super().__init__(app, settings.drain_seconds)
 
     def work(self) -> None:
         asyncio.run(self._work())
@@ -79,8 +61,3 @@ class Worker(uvicorn.Server):
         self._loads.depart(self._number)
         self._site.metrics.workers.set(0)
         await asyncio.gather(super().shutdown(sockets), self._grpc.aclose())
-
-    @contextmanager
-    def capture_signals(self) -> Generator[None, None, None]:
-        """The supervisor decides what signals mean."""
-        yield
