@@ -6,7 +6,7 @@ import json
 
 import pytest
 
-from tests.cli.test_predict import MODEL, ROWS, failure
+from tests.cli.test_predict import failure
 from tests.ranking.onnx_text import save
 from woodstar.llm import prompt_files
 from woodstar.ranking.batch import running, scoring
@@ -60,12 +60,6 @@ def test_a_bad_row_is_named(woodstar, model, tmp_path, rows, flags, message):
     source = write_lines(tmp_path / "in.jsonl", rows)
     assert message in failure(woodstar("predict", model, "--input", source, "-o", tmp_path / "out.csv", *FLAGS, *flags))
     assert not (tmp_path / "out.csv").exists()
-
-
-def test_the_other_kinds_options_are_refused(woodstar, model):
-    for name, *flags in (model, "--expect", ROWS), (MODEL, "--temperature", 0), (MODEL, "--raw"):
-        result = woodstar("predict", name, "--input", ROWS, *flags)
-        assert (result.status, flags[0] in result.err, "does not apply" in result.err) == (2, True, True)
 
 
 class Interrupter:

@@ -15,6 +15,8 @@ from subprocess import PIPE
 
 import pytest
 
+from woodstar.cli.app import COMMANDS
+
 pytestmark = pytest.mark.usefixtures("llm")  # which fills the cache
 
 COMMAND = [sys.executable, "-m", "woodstar"]
@@ -49,20 +51,9 @@ def test_a_warm_run_imports_nothing_heavy(model):
 
 def test_help_imports_no_engine():
     out, imported = imports_of("--help")
-    assert re.findall(r"^  ([a-z]+) ", out, re.MULTILINE) == [
-        "run",
-        "chat",
-        "predict",
-        "serve",
-        "inspect",
-        "compile",
-        "bench",
-        "tune",
-        "vocab",
-        "cache",
-        "malloc",
-        "config",
-    ]
+    summaries = dict(re.findall(r"^  ([a-z]+) +(.*)", out, re.MULTILINE))
+    assert tuple(summaries) == COMMANDS
+    assert [name for name, summary in summaries.items() if summary.endswith("...")] == []
     assert imported & {"numpy", "rich"} == set()
 
 
@@ -70,12 +61,13 @@ def test_version(woodstar):
     assert woodstar("--version").out == f"woodstar {version('woodstar')}\n"
 
 
-def test_ctrl_c(model):
+@pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143)])
+def test_a_signal_unwinds(model, number, status):
     with started("run", model, "-p", "Hi", "-t", 1) as process:
         assert process.stdout.read(1).isalpha()  # so the answer streams
-        process.send_signal(signal.SIGINT)
+        process.send_signal(number)
         _, err = process.communicate(timeout=PATIENCE)
-    assert (process.returncode, err) == (130, b"")
+    assert (process.returncode, err) == (status, b"")
 
 
 def test_a_closed_pipe_is_quiet(model):

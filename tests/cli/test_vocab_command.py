@@ -50,7 +50,7 @@ def test_build(flags, options, woodstar, files, tmp_path):
 def test_build_on_a_base_from_standard_input(woodstar, saved, tmp_path):
     stdin = gzip.compress(b"\xff\n" + TEXTS[2].encode())
     done = woodstar(
-        "vocab", "build", "-i", "-", "-o", tmp_path / "o.json", "--base", saved, "--skip-invalid", stdin=stdin
+        "vocab", "build", "--input", "-", "-o", tmp_path / "o.json", "--base", saved, "--skip-invalid", stdin=stdin
     )
     assert done.status == 0 and "Standard input, line 1" in done.err and "of 30,000 tokens" in done.err
     assert "400 tokens" in done.out and "of the text now has other ids" in done.out
@@ -70,7 +70,7 @@ def test_a_failed_build_loses_nothing(out, status, message, woodstar, tmp_path):
     before = {tmp_path / "in.json": b'{"text": "a"}\n{', tmp_path / "old.vocab": b"old"}
     for path, data in before.items():
         path.write_bytes(data)
-    done = woodstar("vocab", "build", "-i", tmp_path / "in.json", "-o", tmp_path / out)
+    done = woodstar("vocab", "build", "--input", tmp_path / "in.json", "-o", tmp_path / out)
     assert (done.status, done.out) == (status, "") and message in done.err
     assert {path: path.read_bytes() for path in before} == before
 
@@ -82,7 +82,19 @@ def test_convert(name, woodstar, saved, tmp_path):
     assert Vocab.load(tmp_path / name).encode(TEXTS[1]) == Vocab.load(saved).encode(TEXTS[1])
 
 
-def test_decoding_undoes_encoding(woodstar, saved):
+def test_converting_never_replaces_its_source(woodstar, saved):
+    done = woodstar("vocab", "convert", saved, "-o", saved)
+    assert done.status == 1 and "is also an input" in done.err
+
+
+def test_a_text_has_a_limit(woodstar, saved, monkeypatch):
+    monkeypatch.setattr("woodstar.cli.prompts.MAX_EXACT_BYTES", 4)
+    assert woodstar("vocab", "encode", saved, stdin=b"four").status == 0
+    assert "/dev/zero has over 4 bytes" in woodstar("vocab", "encode", saved, "--input", "/dev/zero").err
+
+
+def test_decoding_undoes_encoding(woodstar, saved, monkeypatch):
+    monkeypatch.setattr("woodstar.cli.vocab._IDS_AT_ONCE", 3)
     text = "one\r\n\0two 猫\n"
     ids = woodstar("vocab", "encode", saved, stdin=codecs.BOM_UTF8 + text.encode()).out
     assert list(map(int, ids.split())) == Vocab.load(saved).encode(text)
@@ -95,7 +107,7 @@ def test_special_tokens_and_lists(woodstar, saved, tmp_path):
     assert result == {"ids": [0, 1], "tokens": ["<|end|>", "!"]}
     assert 0 not in woodstar("vocab", "encode", saved, "<|end|>!", "--json").json()["ids"]
     (tmp_path / "ids").write_text("[0, 1]\n")
-    assert woodstar("vocab", "decode", saved, "-f", tmp_path / "ids").out == "<|end|>!"
+    assert woodstar("vocab", "decode", saved, "--input", tmp_path / "ids").out == "<|end|>!"
     assert woodstar("vocab", "decode", saved, "0,1", "--skip-special").out == "!"
 
 
@@ -122,7 +134,7 @@ def test_explain(woodstar, tmp_path):
         (["decode", "1", "two"], b"", 1, "'two' is not a token id"),
         (["decode", "400"], b"", 1, "400 is out of range"),
         (["encode"], b"tea\ncaf\xe9", 1, "Standard input, line 2, is not UTF-8"),
-        (["encode", "text", "--file", "a"], b"", 2, "not both"),
+        (["encode", "text", "--input", "a"], b"", 2, "not both"),
     ],
 )
 def test_mistakes_are_named(arguments, stdin, status, message, woodstar, saved):

@@ -2,10 +2,11 @@
 
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, BadParameter, Option, Typer
+from typer import Argument, BadParameter, Context, Option, Typer
 
 from woodstar.cli import answers, output
-from woodstar.cli.options import Json, ModelOptions, RankingOptions, SampleRows, with_option_groups
+from woodstar.cli.checks import refuse_for
+from woodstar.cli.options import Json, ModelOptions, RankingOptions, SampleRows, SignatureName, with_option_groups
 
 if TYPE_CHECKING:
     from woodstar.llm.bench import Speed
@@ -16,6 +17,7 @@ app = Typer()
 @app.command()
 @with_option_groups
 def bench(
+    invocation: Context,
     model: Annotated[str, Argument(metavar="MODEL", help="A language model, or a ranking model.")],
     *,
     prompt_tokens: Annotated[int, Option(min=0, metavar="N", help="The prompt's length; 0 leaves prompts out.")] = 512,
@@ -31,19 +33,22 @@ def bench(
     batch_size: Annotated[
         int | None, Option(min=1, metavar="N", help="The most rows in a request; by default 256.")
     ] = None,
-    signature: Annotated[str | None, Option(metavar="NAME", help="By default, serving_default.")] = None,
+    signature: SignatureName = None,
     profile: Annotated[bool, Option("--profile", help="Show where a ranking model's time goes.")] = False,
     compiling: RankingOptions,
 ) -> None:
-    """Measure a language model's prompt and decode speed on random tokens, or a ranking model's latency."""
-    from woodstar.store import is_ranking_model
+    """Measure a model's speed.
 
-    for_ranking = sample or batch_size or signature or profile or compiling != RankingOptions()
-    if is_ranking_model(model) or for_ranking:
+    That is a language model's prompt and decode speed on random tokens, or a ranking model's latency.
+    """
+    from woodstar.store.source import is_language_model, is_ranking_model
+
+    if is_ranking_model(model) or (sample and not is_language_model(model)):
         from woodstar.cli.ranking_reports import bench_ranking
 
-        if (prompt_tokens, decode_tokens, depth, sequences, loading) != (512, 128, 0, 1, ModelOptions(loading.threads)):
-            raise BadParameter("options for a language model don't go with a ranking model or with its options.")
+        refuse_for(
+            invocation, "ranking", "prompt_tokens", "decode_tokens", "depth", "sequences", ModelOptions, but="threads"
+        )
         with compiling.load(model, loading.threads) as program:
             bench_ranking(
                 program,
@@ -55,6 +60,7 @@ def bench(
                 as_json=as_json,
             )
         return
+    refuse_for(invocation, "language", "sample", "batch_size", "signature", "profile", RankingOptions)
     if not prompt_tokens and not decode_tokens:
         raise BadParameter("with both at 0 there is nothing to measure.", param_hint="'--prompt-tokens' and '-n'")
     from woodstar.llm.bench import measure

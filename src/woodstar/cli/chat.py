@@ -14,12 +14,10 @@ from woodstar.cli.options import (
     ModelOptions,
     SamplingOptions,
     System,
-    TemplateVariables,
-    Think,
-    read_variables,
+    TemplateOptions,
     with_option_groups,
 )
-from woodstar.cli.prompts import read_lines
+from woodstar.cli.prompts import STANDARD_INPUT, read_lines, require_short
 from woodstar.errors import WoodstarError
 from woodstar.progress import note
 
@@ -45,8 +43,7 @@ def chat(
     model: Model = DEFAULT_MODEL,
     *,
     system: System = None,
-    think: Think = None,
-    chat_template_kwargs: TemplateVariables = None,
+    template: TemplateOptions,
     stats: Annotated[bool, Option("--stats", help="Report the speed after each answer.")] = False,
     sampling: SamplingOptions,
     loading: ModelOptions,
@@ -55,7 +52,7 @@ def chat(
 
     If standard input is not a terminal, each of its lines is a message.
     """
-    variables = read_variables(chat_template_kwargs, think)
+    variables = template.variables()
     with loading.load(model) as llm:
         from woodstar.llm import internals
         from woodstar.llm.conversation import Conversation
@@ -65,7 +62,7 @@ def chat(
                 f"{internals.name(llm)} has no chat template. "
                 "Choose an instruction-tuned model, give one with --chat-template, or use `run --raw`."
             )
-        answers.note_if_no_switch(llm, think)
+        answers.note_if_no_switch(llm, template.think)
         session = _Session(llm, Conversation(llm, system, sampling.max_tokens, variables), sampling, stats)
         if os.isatty(0):
             note(f"{internals.name(llm)}: {answers.describe_engine(llm)}. /help lists the commands; Ctrl-D leaves.")
@@ -139,9 +136,10 @@ def _read_message(read_line: "Callable[[str], str | None]") -> str | None:
     line = read_line("> ")
     if line is None or not line.startswith(QUOTES):
         return line
-    lines = [line.removeprefix(QUOTES)]
+    lines, length = [line.removeprefix(QUOTES)], len(line)
     while not lines[-1].rstrip().endswith(QUOTES) and (line := read_line("… ")) is not None:
         lines.append(line)
+        require_short(length := length + len(line) + 1, STANDARD_INPUT)
     return "\n".join(lines).rstrip().removesuffix(QUOTES).strip("\n")
 
 

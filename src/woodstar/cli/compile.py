@@ -1,11 +1,12 @@
 """`woodstar compile`"""
 
 from dataclasses import asdict, dataclass
-from typing import Annotated
+from typing import Annotated, Any
 
-from typer import Argument, BadParameter, Option, Typer
+from typer import Argument, BadParameter, Context, Option, Typer
 
 from woodstar.cli import output
+from woodstar.cli.checks import refuse_for, refuse_given
 from woodstar.cli.options import (
     ChatTemplate,
     ExpertsPerToken,
@@ -13,12 +14,10 @@ from woodstar.cli.options import (
     RankingOptions,
     RoutingFile,
     SampleRows,
-    TemplateVariables,
+    TemplateOptions,
     Tokenizer,
-    read_variables,
     with_option_groups,
 )
-from woodstar.cli.signals import unwinding_when_ended
 from woodstar.progress import note
 
 app = Typer()
@@ -30,19 +29,20 @@ class LanguageOptions:
     experts_per_token: ExpertsPerToken = None
     tokenizer: Tokenizer = None
     chat_template: ChatTemplate = None
-    chat_template_kwargs: TemplateVariables = None
     routing: RoutingFile = None
 
 
 @app.command("compile")
 @with_option_groups
 def compile_model(
+    invocation: Context,
     model: Annotated[str, Argument(metavar="MODEL", help="A language model, a ranking model, or an older bundle.")],
     *,
     bundle: Annotated[str | None, Option("--output", "-o", metavar="BUNDLE", help="The bundle to write.")] = None,
     emit_ir: Annotated[bool, Option("--emit-ir", help="Print the IR after the passes, and cache nothing.")] = False,
     explain: Annotated[bool, Option("--explain", help="Print what each pass did, and cache nothing.")] = False,
     language: LanguageOptions,
+    template: TemplateOptions,
     compiling: RankingOptions,
     rows: SampleRows = None,
 ) -> None:
@@ -50,17 +50,18 @@ def compile_model(
 
     Without -o, compile a ranking model and its generated kernels into the cache, so that it starts at once.
     """
-    from woodstar.store.source import is_language_model
+    from woodstar.store.source import is_language_model, is_ranking_model
 
+    if is_ranking_model(model):
+        refuse_for(invocation, "ranking", LanguageOptions, TemplateOptions)
+    elif is_language_model(model):
+        if bundle is None:
+            raise BadParameter("a language model is compiled into a bundle, so name one.", param_hint="'-o'")
+        refuse_for(invocation, "language", RankingOptions)
     if bundle is not None:
-        if emit_ir or explain or rows or compiling.disabled:
-            raise BadParameter(
-                "it goes with none of --emit-ir, --explain, --input and --disable-pass.", param_hint="'-o'"
-            )
-        _write_bundle(model, bundle, language, compiling)
+        refuse_given(invocation, "it does not go with -o.", "emit_ir", "explain", "rows", "disabled")
+        _write_bundle(model, bundle, asdict(language) | {"chat_template_kwargs": template.variables()}, compiling)
         return
-    if language != LanguageOptions() or is_language_model(model):
-        raise BadParameter("a language model is compiled into a bundle, so name one.", param_hint="'-o'")
     if rows and (compiling.table_type == "auto" or emit_ir or explain):
         raise BadParameter("it only shows what --table-type does to the scores.", param_hint="'--input'")
     if emit_ir or explain:
@@ -83,16 +84,13 @@ def compile_model(
             compare_tables(model, program, compiling, rows)
 
 
-def _write_bundle(model: str, bundle: str, language: LanguageOptions, compiling: RankingOptions) -> None:
+def _write_bundle(model: str, bundle: str, language: dict[str, Any], compiling: RankingOptions) -> None:
     import woodstar
     from woodstar.store.sizes import show_size
     from woodstar.store.source import local_path
 
     recipe = compiling.recipe()
-    options = asdict(language)
-    options["chat_template_kwargs"] = read_variables(language.chat_template_kwargs)
-    with unwinding_when_ended():
-        woodstar.compile(
-            model, output=bundle, ops=recipe.ops, patterns=recipe.patterns, table_type=recipe.table_type, **options
-        )
+    woodstar.compile(
+        model, output=bundle, ops=recipe.ops, patterns=recipe.patterns, table_type=recipe.table_type, **language
+    )
     note(f"Wrote {bundle}, {show_size(local_path(bundle).stat().st_size)}.")

@@ -24,7 +24,7 @@ def config(
         bool, Option("--prefix", help="The folder for CMAKE_PREFIX_PATH. Its lib/pkgconfig is for PKG_CONFIG_PATH.")
     ] = False,
 ) -> None:
-    """Print what a C program needs to be built with Woodstar's library."""
+    """Print the flags to build a C program with Woodstar."""
     if prefix == (cflags or libs) or (static and not libs):
         raise BadParameter("give --cflags, --libs or both; or else --prefix.")
     libraries = PREFIX / "lib"

@@ -32,7 +32,10 @@ def evaluate_models(
     as_json: Json = False,
     loading: ModelOptions,
 ) -> None:
-    """Measure perplexity on a text, and KL divergence and top-token agreement against a base."""
+    """Measure a language model's quality on a text.
+
+    That is its perplexity, and against a base its KL divergence and how often the top token is the same.
+    """
     from woodstar.cli.prompts import name_of, read_prompt
     from woodstar.llm.loading import find_model
     from woodstar.quantize.evaluation import Base, Text, evaluate
@@ -68,7 +71,7 @@ def evaluate_models(
 
 def _as_json(score: "Score") -> dict[str, object]:
     estimates = {"perplexity": score.perplexity, "kl_divergence": score.divergence, "top_agreement": score.agreement}
-    facts = {"model": score.name, "weight_bytes": score.weight_bytes, "tokens": score.tokens}
+    facts = {"model": score.name, "weights_bytes": score.weight_bytes, "tokens": score.tokens}
     return facts | {name: estimate and estimate._asdict() for name, estimate in estimates.items()}
 
 

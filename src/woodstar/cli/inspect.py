@@ -7,20 +7,22 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import BadParameter, Option, Typer
+from typer import Argument, Context, Option, Typer
 
 from woodstar.cli import output
+from woodstar.cli.checks import check_text, refuse_for, refuse_given
 from woodstar.cli.options import (
-    Context,
+    BatchTokens,
+    ContextLength,
+    ExpertsPerToken,
     Json,
     KvType,
     Memory,
-    Model,
     ModelOptions,
     OpsFiles,
     Quant,
     Threads,
-    require_text,
+    Tokenizer,
 )
 from woodstar.errors import WoodstarError
 
@@ -36,39 +38,51 @@ app = Typer()
 
 @app.command()
 def inspect(
-    model: Model,
+    invocation: Context,
+    model: Annotated[str, Argument(metavar="MODEL", help="A language model, or a ranking model.")],
     *,
     every_tensor: Annotated[bool, Option("--tensors", help="List every tensor, not one row for all layers.")] = False,
     quant: Quant = "auto",
-    context: Context = None,
+    context: ContextLength = None,
     kv_type: KvType = "f16",
     ops: OpsFiles = None,
     routing: Annotated[
         str | None,
-        Option(metavar="TEXT", callback=require_text, help="Show which experts this text uses; - is standard input."),
+        Option(metavar="TEXT", callback=check_text, help="Show which experts this text uses; - is standard input."),
     ] = None,
     saved: Annotated[str | None, Option("--output", "-o", metavar="FILE", help="Save that, to warm a pool.")] = None,
     threads: Threads = None,
     memory: Memory = None,
+    batch_tokens: BatchTokens = ModelOptions.batch_tokens,
+    experts_per_token: ExpertsPerToken = None,
+    tokenizer: Tokenizer = None,
     as_json: Json = False,
 ) -> None:
-    """Show a language model's metadata, tensors and memory needs, or a ranking model's signatures.
+    """Show what is in a model.
 
+    That is a language model's metadata, tensors and memory needs, or a ranking model's signatures.
     Only a language model's headers are read, unless --routing runs it. A ranking model is compiled.
     """
     from woodstar.store import is_ranking_model
 
-    if routing is not None:
-        from woodstar.cli.routing import show_routing
-
-        show_routing(model, routing, ModelOptions(threads, quant, context, kv_type, memory), saved, as_json)
-        return
-    if saved or threads or memory:
-        raise BadParameter("--output, --threads and --memory go with --routing.")
+    if routing is None:
+        running = "threads", "memory", "batch_tokens", "experts_per_token", "tokenizer"
+        refuse_given(invocation, "it goes with --routing.", "saved", *running)
     if is_ranking_model(model):
         from woodstar.cli.signatures import show_signatures
 
+        refuse_for(invocation, "ranking", "every_tensor", "quant", "context", "kv_type", "routing")
         show_signatures(model, ops or (), as_json)
+        return
+    refuse_for(invocation, "language", "ops")
+    if routing is not None:
+        from woodstar.cli.routing import show_routing
+
+        refuse_given(invocation, "it does not go with --routing.", "every_tensor")
+        loading = ModelOptions(
+            threads, quant, context, kv_type, memory, None, batch_tokens, experts_per_token, tokenizer
+        )
+        show_routing(model, routing, loading, saved, as_json)
         return
 
     from woodstar.llm.inspection import inspect_model

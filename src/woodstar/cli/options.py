@@ -7,10 +7,18 @@ from dataclasses import asdict, dataclass, is_dataclass
 from functools import wraps
 from typing import TYPE_CHECKING, Annotated, Any, Literal, cast
 
-from typer import Argument, BadParameter, Option
+from typer import Argument, Option
 
-from woodstar.errors import WoodstarError
-from woodstar.formats.quants import QUANTS
+from woodstar.cli.checks import (
+    check_cpus,
+    check_number,
+    check_object,
+    check_quant,
+    check_size,
+    check_text,
+    check_texts,
+    read_cpus,
+)
 
 if TYPE_CHECKING:
     from woodstar.llm import LLM
@@ -19,28 +27,6 @@ if TYPE_CHECKING:
     from woodstar.ranking.recipe import Recipe
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-
-
-def require_text(argument: str | None) -> str | None:
-    """Python keeps an argument's undecodable bytes as lone surrogates, which are no text."""
-    if argument is not None and any("\udc80" <= character <= "\udcff" for character in argument):
-        raise BadParameter("it is not UTF-8 text. Check the terminal's encoding.")
-    return argument
-
-
-def check_quant(recipe: str | None) -> str | None:
-    if recipe is not None and recipe.lower() not in QUANTS:
-        raise BadParameter(f"{recipe!r} is not one of {', '.join(QUANTS)}.")
-    return recipe and recipe.lower()
-
-
-def read_size(text: str | None, option: str) -> int | None:
-    from woodstar.store.sizes import parse_size
-
-    try:
-        return None if text is None else parse_size(text, "it")
-    except WoodstarError as error:
-        raise BadParameter(str(error), param_hint=f"'{option}'") from error
 
 
 Model = Annotated[
@@ -67,8 +53,9 @@ SampleRows = Annotated[
 Threads = Annotated[
     int | None, Option("--threads", "-t", min=1, metavar="N", help="By default, one for each physical core.")
 ]
+SignatureName = Annotated[str | None, Option(metavar="NAME", help="A ranking model's; by default serving_default.")]
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
-System = Annotated[str | None, Option(metavar="TEXT", callback=require_text, help="The system message.")]
+System = Annotated[str | None, Option(metavar="TEXT", callback=check_text, help="The system message.")]
 Quant = Annotated[
     str,
     Option(
@@ -77,13 +64,15 @@ Quant = Annotated[
         help="original, mixed, or a name such as q4_k_m. auto is q8_0 for Hugging Face weights, and keeps a GGUF's.",
     ),
 ]
-Context = Annotated[
+ContextLength = Annotated[
     int | None, Option(min=1, metavar="N", help="The most tokens in a sequence. By default, the model's limit.")
 ]
 KvType = Annotated[Literal["f16", "f32", "q8_0"], Option(case_sensitive=False, help="The KV cache's type.")]
 Memory = Annotated[
-    str | None, Option(metavar="SIZE", help="A bound on the process's memory, such as 600M, 1.5GB or 4GiB.")
+    str | None,
+    Option(metavar="SIZE", callback=check_size, help="A bound on the process's memory, such as 600M, 1.5GB or 4GiB."),
 ]
+BatchTokens = Annotated[int, Option(min=1, metavar="N", help="The most tokens in one step.")]
 ExpertsPerToken = Annotated[
     int | None, Option(min=1, metavar="K", help="How many experts each token uses, in place of the model's number.")
 ]
@@ -91,49 +80,54 @@ Tokenizer = Annotated[
     str | None, Option(metavar="SOURCE", help="Take the vocabulary from this file, folder or hub name.")
 ]
 ChatTemplate = Annotated[str | None, Option(metavar="FILE", help="A Jinja template, in place of the model's own.")]
-TemplateVariables = Annotated[
-    str | None, Option(metavar="JSON", help='The template\'s variables, such as {"enable_thinking": false}.')
-]
-Think = Annotated[
-    bool | None,
-    Option(
-        "--think/--no-think", help="Have the model reason before it answers, or not. By default, as its template does."
-    ),
-]
 RoutingFile = Annotated[
     str | None,
     Option("--routing-file", metavar="FILE", help="Start a pool with the experts that `inspect --routing` saved."),
 ]
 
 
-def read_variables(text: str | None, think: bool | None = None) -> dict[str, Any] | None:
-    if think is not None:
-        return (read_variables(text) or {}) | {"enable_thinking": think}
-    if text is None:
-        return None
-    try:
-        variables = json.loads(text)
-    except ValueError:
-        variables = None
-    if not isinstance(variables, dict):
-        raise BadParameter("it must be a JSON object.", param_hint="'--chat-template-kwargs'")
-    return variables
+@dataclass(frozen=True)
+class TemplateOptions:
+    think: Annotated[
+        bool | None,
+        Option(
+            "--think/--no-think",
+            help="Have the model reason before it answers, or not. By default, as its template does.",
+        ),
+    ] = None
+    chat_template_kwargs: Annotated[
+        str | None,
+        Option(
+            metavar="JSON",
+            callback=check_object,
+            help='The template\'s variables, such as {"reasoning_effort": "low"}.',
+        ),
+    ] = None
+
+    def variables(self) -> dict[str, Any] | None:
+        if self == TemplateOptions():
+            return None
+        variables: dict[str, Any] = json.loads(self.chat_template_kwargs or "{}")
+        return variables if self.think is None else variables | {"enable_thinking": self.think}
 
 
 @dataclass(frozen=True)
 class ModelOptions:
     threads: Threads = None
     quant: Quant = "auto"
-    context: Context = None
+    context: ContextLength = None
     kv_type: KvType = "f16"
     memory: Memory = None
     routing: RoutingFile = None
-    batch_tokens: Annotated[int, Option(min=1, metavar="N", help="The most tokens in one step.")] = 512
+    batch_tokens: BatchTokens = 512
     experts_per_token: ExpertsPerToken = None
     tokenizer: Tokenizer = None
     chat_template: ChatTemplate = None
     affinity: Annotated[
-        str | None, Option(metavar="CPUS", help="Keep the threads on these CPUs: a list (0,2-3) or a mask (0x5).")
+        str | None,
+        Option(
+            metavar="CPUS", callback=check_cpus, help="Keep the threads on these CPUs: a list (0,2-3) or a mask (0x5)."
+        ),
     ] = None
     pin_memory: Annotated[bool, Option("--pin-memory", help="Lock the weights in RAM.")] = False
     speculate: Annotated[
@@ -148,14 +142,8 @@ class ModelOptions:
     def load_any(self, model: str) -> "LLM":
         """It may be an encoder."""
         from woodstar.llm import LLM
-        from woodstar.runtime.topology import parse_affinity
 
-        keywords = asdict(self)
-        keywords["memory"] = read_size(self.memory, "--memory")
-        try:
-            keywords["affinity"] = None if self.affinity is None else parse_affinity(self.affinity)
-        except WoodstarError as error:
-            raise BadParameter(str(error), param_hint="'--affinity'") from error
+        keywords: dict[str, Any] = asdict(self) | {"affinity": read_cpus(self.affinity)}
         return LLM(model, **keywords)
 
 
@@ -195,21 +183,37 @@ class SamplingOptions:
     max_tokens: Annotated[
         int | None, Option("--max-tokens", "-n", min=0, metavar="N", help="The most new tokens in an answer.")
     ] = None
-    temperature: Annotated[float | None, Option(min=0, metavar="T", help="0 always takes the likeliest token.")] = None
+    temperature: Annotated[
+        float | None, Option(min=0, metavar="T", callback=check_number, help="0 always takes the likeliest token.")
+    ] = None
     top_k: Annotated[int | None, Option(min=0, metavar="K", help="Draw from the K likeliest tokens; 0 is all.")] = None
     top_p: Annotated[
-        float | None, Option(min=0, max=1, metavar="P", help="Draw from the likeliest tokens that add up to P.")
+        float | None,
+        Option(
+            min=0, max=1, metavar="P", callback=check_number, help="Draw from the likeliest tokens that add up to P."
+        ),
     ] = None
     min_p: Annotated[
-        float | None, Option(min=0, max=1, metavar="P", help="Draw from tokens at least P times as likely as the best.")
+        float | None,
+        Option(
+            min=0,
+            max=1,
+            metavar="P",
+            callback=check_number,
+            help="Draw from tokens at least P times as likely as the best.",
+        ),
     ] = None
     repetition_penalty: Annotated[
-        float | None, Option(min=0, metavar="X", help="Above 1, discourages tokens that have already appeared.")
+        float | None,
+        Option(
+            min=0, metavar="X", callback=check_number, help="Above 1, discourages tokens that have already appeared."
+        ),
     ] = None
     seed: Annotated[int | None, Option(min=0, metavar="N", help="Makes sampling repeatable.")] = None
-    stop: Annotated[list[str] | None, Option(metavar="TEXT", help="End an answer at this text. May be repeated.")] = (
-        None
-    )
+    stop: Annotated[
+        list[str] | None,
+        Option(metavar="TEXT", callback=check_texts, help="End an answer at this text. May be repeated."),
+    ] = None
     ignore_eos: Annotated[bool, Option("--ignore-eos", help="Go on past the model's end tokens.")] = False
 
     def keywords(self) -> "GenerationOptions":

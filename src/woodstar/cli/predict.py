@@ -8,10 +8,19 @@ from dataclasses import asdict, replace
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from typer import Argument, BadParameter, Option, Typer
+from typer import Argument, BadParameter, Context, Option, Typer
 
 from woodstar.cli import output
-from woodstar.cli.options import ModelOptions, RankingOptions, SamplingOptions, System, with_option_groups
+from woodstar.cli.checks import check_number, check_texts, refuse_for, refuse_given
+from woodstar.cli.options import (
+    ModelOptions,
+    RankingOptions,
+    SamplingOptions,
+    SignatureName,
+    System,
+    TemplateOptions,
+    with_option_groups,
+)
 from woodstar.errors import WoodstarError
 
 if TYPE_CHECKING:
@@ -24,6 +33,7 @@ app = Typer()
 @app.command()
 @with_option_groups
 def predict(
+    invocation: Context,
     model: Annotated[str, Argument(metavar="MODEL", help="A ranking model, or a language model.")],
     *,
     source: Annotated[
@@ -36,20 +46,33 @@ def predict(
         str | None, Option(metavar="FILE", help="Compare with these saved outputs, and fail if they differ.")
     ] = None,
     tolerance: Annotated[
-        float, Option(min=0, metavar="X", help="The largest difference that --expect allows; relative beyond 1.")
+        float,
+        Option(
+            min=0,
+            metavar="X",
+            callback=check_number,
+            help="The largest difference that --expect allows; relative beyond 1.",
+        ),
     ] = 1e-5,
-    signature: Annotated[str | None, Option(metavar="NAME", help="By default, serving_default.")] = None,
-    outputs: Annotated[list[str] | None, Option(metavar="NAME,...", help="Only these of the model's outputs.")] = None,
-    keep: Annotated[list[str] | None, Option(metavar="COLUMN,...", help="Copy these columns to the output.")] = None,
+    signature: SignatureName = None,
+    outputs: Annotated[
+        list[str] | None, Option(metavar="NAME,...", callback=check_texts, help="Only these of the model's outputs.")
+    ] = None,
+    keep: Annotated[
+        list[str] | None, Option(metavar="COLUMN,...", callback=check_texts, help="Copy these columns to the output.")
+    ] = None,
     columns: Annotated[
-        list[str] | None, Option(metavar="INPUT=COLUMN,...", help="Take an input from these columns. May be repeated.")
+        list[str] | None,
+        Option(
+            metavar="INPUT=COLUMN,...", callback=check_texts, help="Take an input from these columns. May be repeated."
+        ),
     ] = None,
     bag: Annotated[
         list[str] | None,
         Option(metavar="VALUES:ROLE=INPUT", help="Inputs that carry a list for each row: 'ids_*:offsets=starts_*'."),
     ] = None,
     batch_size: Annotated[
-        int | None, Option(min=1, metavar="N", help="The most rows in a request; by default 256.")
+        int | None, Option(min=1, metavar="N", help="The most rows in a request; by default 256, or 64 prompts.")
     ] = None,
     decimal_comma: Annotated[bool, Option("--decimal-comma", help="Numbers in CSV are written as 1,5.")] = False,
     spaces: Annotated[
@@ -62,13 +85,17 @@ def predict(
     ] = None,
     raw: Annotated[bool, Option("--raw", help="Continue each prompt as it is, with no chat template.")] = False,
     system: System = None,
+    template: TemplateOptions,
     loading: ModelOptions,
     sampling: SamplingOptions,
     as_json: Annotated[bool, Option("--json", help="Print JSON Lines, or with --expect the report as JSON.")] = False,
 ) -> None:
-    """Score each row of a file with a ranking model, or answer its prompts with a language model."""
-    if math.isnan(tolerance):
-        raise BadParameter("it is not a number.", param_hint="'--tolerance'")
+    """Run a model on each row of a file.
+
+    A ranking model scores the rows, and a language model answers their prompts.
+    """
+    if expect is None:
+        refuse_given(invocation, "it goes with --expect.", "tolerance")
     if ray is not None and target is None and expect is None:
         raise BadParameter("it needs -o FILE, since Ray prints its own messages.", param_hint="'--ray'")
     if ray is not None and profile:
@@ -83,15 +110,13 @@ def predict(
 
     is_language = is_language_model(model)
     if is_language:
-        _refuse("a language", expect=expect, signature=signature, bag=bag, ops=compiling.ops, profile=profile)
-        is_narrowed = compiling.table_type != "auto"
-        _refuse("a language", disable_pass=compiling.disabled, patterns=compiling.patterns, table_type=is_narrowed)
-        if raw and system is not None:
-            raise BadParameter("a raw prompt has no system message.", param_hint="'--system'")
+        refuse_for(invocation, "language", "expect", "signature", "bag", "profile", RankingOptions)
+        if raw:
+            refuse_given(invocation, "--raw has no chat template.", "system", TemplateOptions)
     else:
-        defaults = asdict(ModelOptions(loading.threads)) | asdict(SamplingOptions())
-        given = {name: value != defaults[name] for name, value in (asdict(loading) | asdict(sampling)).items()}
-        _refuse("a ranking", raw=raw, system=system is not None, **given)
+        refuse_for(
+            invocation, "ranking", "raw", "system", TemplateOptions, ModelOptions, SamplingOptions, but="threads"
+        )
 
     job = Job(
         source,
@@ -128,8 +153,9 @@ def predict(
         from woodstar.llm.prompt_files import answer_file
 
         files += find_model(model).files
+        options = {**sampling.keywords(), "chat_template_kwargs": template.variables()}
         with _runner(partial(loading.load, model), target, ray, loading.threads) as runner:
-            answer_file(runner, job, fallback, files, raw=raw, system=system, options=sampling.keywords())
+            answer_file(runner, job, fallback, files, raw=raw, system=system, options=options)
         return
     from woodstar.cli.ranking_reports import showing_profile
 
@@ -146,11 +172,6 @@ def predict(
             raise WoodstarError(
                 f"{output.counted(report.rows_beyond, 'row')} of {report.rows:,} did not match {expect}."
             )
-
-
-def _refuse(kind: str, **given: object) -> None:
-    for name in filter(given.get, given):
-        raise BadParameter(f"it does not apply to {kind} model.", param_hint=f"'--{name.replace('_', '-')}'")
 
 
 def _runner(load: Callable[[], Any], target: str | None, ray: str | None, threads: int | None) -> "Runner[Any]":

@@ -8,6 +8,7 @@ from woodstar.errors import WoodstarError
 
 STANDARD_INPUT = "-"
 MAX_PROMPT_CHARACTERS = 16_000_000
+MAX_EXACT_BYTES = 100_000_000
 
 
 def name_of(file: str) -> str:
@@ -27,19 +28,27 @@ def read_lines(file: str = STANDARD_INPUT) -> Iterator[str]:
 
 def read_exactly(file: str) -> str:
     """All but a byte-order mark."""
-    with _open(file, newline="") as stream:
-        try:
-            return stream.read()
-        except UnicodeDecodeError as error:  # which holds the whole input
-            line = error.object.count(b"\n", 0, error.start) + 1
-            raise _not_text(f"{name_of(file)}, line {line},", error.object[error.start]) from error
+    with _open(file) as stream:
+        data = stream.buffer.read(MAX_EXACT_BYTES + 1)
+    if len(data) > MAX_EXACT_BYTES:
+        raise WoodstarError(f"{name_of(file)} has over {MAX_EXACT_BYTES:,} bytes, the limit. Split it.")
+    try:
+        return data.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise _not_text(f"{name_of(file)}, line {line},", error.object[error.start]) from error
+
+
+def require_short(characters: int, file: str) -> None:
+    if characters > MAX_PROMPT_CHARACTERS:
+        raise WoodstarError(f"{name_of(file)} has over {MAX_PROMPT_CHARACTERS:,} characters, the limit for a prompt.")
 
 
 @contextmanager
-def _open(file: str, newline: str | None = None) -> Iterator[TextIO]:
+def _open(file: str) -> Iterator[TextIO]:
     is_path = file != STANDARD_INPUT
     try:
-        with open(file if is_path else 0, encoding="utf-8-sig", newline=newline, closefd=is_path) as stream:
+        with open(file if is_path else 0, encoding="utf-8-sig", closefd=is_path) as stream:
             yield stream
     except UnicodeDecodeError as error:
         raise _not_text(file, error.object[error.start]) from error
@@ -51,8 +60,7 @@ def _checked(text: str, file: str) -> str:
     """The last newline is dropped: editors and `echo` add it unasked."""
     if "\0" in text:
         raise _not_text(file, 0)
-    if len(text) > MAX_PROMPT_CHARACTERS:
-        raise WoodstarError(f"{name_of(file)} has over {MAX_PROMPT_CHARACTERS:,} characters, the limit for a prompt.")
+    require_short(len(text), file)
     return text.removesuffix("\n")
 
 

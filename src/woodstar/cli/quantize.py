@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, BadParameter, Option, Typer
 
 from woodstar.cli import output
-from woodstar.cli.options import Json, Threads, check_quant, read_size
-from woodstar.cli.signals import unwinding_when_ended
+from woodstar.cli.checks import check_number, check_quant, check_size, read_size
+from woodstar.cli.options import Json, Threads
 from woodstar.progress import note
 
 if TYPE_CHECKING:
@@ -30,7 +30,10 @@ def quantize(
         Option(metavar="RECIPE", callback=check_quant, help="mixed, or one of llama.cpp's names; by default q4_k_m."),
     ] = None,
     size: Annotated[
-        str | None, Option(metavar="SIZE", help="Choose the best types that fit this size, such as 800M or 4GiB.")
+        str | None,
+        Option(
+            metavar="SIZE", callback=check_size, help="Choose the best types that fit this size, such as 800M or 4GiB."
+        ),
     ] = None,
     calibration: Annotated[
         str | None, Option(metavar="FILE", help="A text to make up for rounding errors on; - is standard input.")
@@ -50,7 +53,14 @@ def quantize(
     ] = None,
     ternary_count: Annotated[int, Option(min=0, metavar="N", help="For mixed: the most ternary matrices.")] = 8,
     ternary_gate: Annotated[
-        float, Option(min=0, max=1, metavar="COSINE", help="For mixed: the least cosine of a ternary matrix.")
+        float,
+        Option(
+            min=0,
+            max=1,
+            metavar="COSINE",
+            callback=check_number,
+            help="For mixed: the least cosine of a ternary matrix.",
+        ),
     ] = 0.897,
     dry_run: Annotated[bool, Option("--dry-run", help="Show each tensor's type, and write nothing.")] = False,
     threads: Threads = None,
@@ -83,7 +93,7 @@ def quantize(
             raise BadParameter(problem, param_hint=f"'{option}'")
     settings = Settings(
         recipe=quant or (_DEFAULT_RECIPE if size is None else None),
-        size=read_size(size, "--size"),
+        size=read_size(size),
         overrides=[_read_override(text) for text in tensor_type or ()],
         ternary=ternary,
         text=None if calibration is None else read_prompt(calibration),
@@ -93,7 +103,7 @@ def quantize(
         imatrix=None if imatrix is None else local_path(imatrix),
     )
     path = local_path(out) if out and not dry_run else None
-    with unwinding_when_ended(), working(threads or default_threads()[0]) as each:
+    with working(threads or default_threads()[0]) as each:
         job = Job(model, settings, each)
         if path:
             job.check_output(path)

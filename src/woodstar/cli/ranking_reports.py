@@ -48,7 +48,7 @@ def bench_ranking(
     times = np.array(latencies(ranker, requests, _RUN_SECONDS * repetitions, signature))
     median, slow, worst = np.percentile(times, [50, 99, 100]).tolist()
     level, threads = _native.kernel_levels()[-1], ranker.threads
-    facts: dict[str, object] = {"model": ranker.name, "kernels": level, "threads": threads, "requests": len(times)}
+    facts: dict[str, object] = {"model": ranker.name, "threads": threads, "kernel_level": level, "requests": len(times)}
     facts |= {"rows_per_request": rows, "rows_per_second": (rate := rows / float(times.mean()))}
     facts |= {"seconds": {"median": median, "p99": slow, "worst": worst}}
     if profile:
@@ -58,7 +58,7 @@ def bench_ranking(
     if as_json:
         output.write_json(facts)
         return
-    output.write(f"{ranker.name}: {level}, {output.counted(threads, 'thread')}, {len(times):,} requests\n")
+    output.write(f"{ranker.name}: {output.counted(threads, 'thread')}, kernel level {level}, {len(times):,} requests\n")
     figures = f"{rows:,.0f}", f"{rate:,.0f}", *(f"{1e3 * seconds:,.3f}" for seconds in (median, slow, worst))
     output.write_table([("Rows a request", "Rows/s", "Median ms", "99% ms", "Worst ms"), figures], right=range(5))
     if profile:

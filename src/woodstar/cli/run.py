@@ -6,9 +6,10 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import BadParameter, Option, Typer
+from typer import BadParameter, Context, Option, Typer
 
 from woodstar.cli import answers, output, profiles
+from woodstar.cli.checks import check_text, refuse_given
 from woodstar.cli.options import (
     DEFAULT_MODEL,
     Json,
@@ -16,10 +17,7 @@ from woodstar.cli.options import (
     ModelOptions,
     SamplingOptions,
     System,
-    TemplateVariables,
-    Think,
-    read_variables,
-    require_text,
+    TemplateOptions,
     with_option_groups,
 )
 from woodstar.cli.prompts import STANDARD_INPUT, name_of, read_prompt
@@ -32,18 +30,18 @@ app = Typer()
 @app.command()
 @with_option_groups
 def run(
+    invocation: Context,
     model: Model = DEFAULT_MODEL,
     *,
     prompt: Annotated[
-        str | None, Option("--prompt", "-p", metavar="TEXT", callback=require_text, help="The prompt.")
+        str | None, Option("--prompt", "-p", metavar="TEXT", callback=check_text, help="The prompt.")
     ] = None,
     prompt_file: Annotated[
         str | None, Option(metavar="FILE", help="A UTF-8 file with the prompt, or - for standard input. It follows -p.")
     ] = None,
     raw: Annotated[bool, Option("--raw", help="Continue the prompt as it is, with no chat template.")] = False,
     system: System = None,
-    think: Think = None,
-    chat_template_kwargs: TemplateVariables = None,
+    template: TemplateOptions,
     profile: Annotated[
         bool, Option("--profile", help="Show each stage's time, GB/s and GOP/s, beside this machine's limits.")
     ] = False,
@@ -60,14 +58,9 @@ def run(
 
     With neither -p nor --prompt-file, the prompt is standard input.
     """
-    if raw and system is not None:
-        raise BadParameter("--raw has no chat template to put a system message in.", param_hint="'--system'")
-    variables = read_variables(chat_template_kwargs, think)
-    if raw and variables is not None:
-        raise BadParameter(
-            "--raw has no chat template.", param_hint="'--think', '--no-think' or '--chat-template-kwargs'"
-        )
-    text = _gather_prompt(prompt, prompt_file, raw)
+    if raw:
+        refuse_given(invocation, "--raw has no chat template.", "system", TemplateOptions)
+    text, variables = _gather_prompt(prompt, prompt_file, raw), template.variables()
     with loading.load(model) as llm, ExitStack() as extras:
         from woodstar.llm import Piece, internals
 
@@ -85,7 +78,7 @@ def run(
         messages = [] if system is None else [{"role": "system", "content": system}]
         messages.append({"role": "user", "content": text})
         options: Any = sampling.keywords() | {"chat_template_kwargs": variables}
-        answers.note_if_no_switch(llm, think)
+        answers.note_if_no_switch(llm, template.think)
 
         report = profiles.Report(llm, wanted=profile)
         if as_json:

@@ -1,20 +1,18 @@
 """`woodstar serve`"""
 
-import math
 import os
-from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, BadParameter, Option, Typer
+from typer import Argument, Option, Typer
 
+from woodstar.cli.checks import as_mistake, check_number, check_size, read_cpus, read_size
 from woodstar.cli.options import (
     DEFAULT_MODEL,
     ModelOptions,
     OpsFiles,
-    TemplateVariables,
-    read_variables,
+    TemplateOptions,
     with_option_groups,
 )
 from woodstar.errors import WoodstarError
@@ -25,8 +23,6 @@ if TYPE_CHECKING:
     from woodstar.serve.catalog import Catalog
 
 app = Typer()
-
-_T = TypeVar("_T")
 
 
 @app.command()
@@ -57,42 +53,53 @@ def serve(
     ] = Settings.max_requests,
     kv_memory: Annotated[
         str | None,
-        Option(metavar="SIZE", help="For the KV caches of all workers and models. By default, half of what is free."),
+        Option(
+            metavar="SIZE",
+            callback=check_size,
+            help="For the KV caches of all workers and models. By default, half of what is free.",
+        ),
     ] = None,
     drain_seconds: Annotated[
         int, Option(min=0, metavar="N", help="How long requests get to finish after SIGTERM.")
     ] = Settings.drain_seconds,
-    chat_template_kwargs: TemplateVariables = None,
+    template: TemplateOptions,
     model_config: Annotated[
         Path | None,
         Option(metavar="FILE", help="TensorFlow Serving's model config: ranking models and their versions."),
     ] = None,
     poll_seconds: Annotated[
         float,
-        Option(min=0, max=86400, metavar="S", help="How often versions and the config are looked at. 0 is never."),
+        Option(
+            min=0,
+            max=86400,
+            metavar="S",
+            callback=check_number,
+            help="How often versions and the config are looked at. 0 is never.",
+        ),
     ] = 1,
     ops: OpsFiles = None,
     loading: ModelOptions,
 ) -> None:
-    """Serve models over the APIs of OpenAI, Anthropic, TensorFlow Serving and KServe."""
-    from woodstar.store.sizes import parse_size
+    """Serve models over HTTP and gRPC.
 
-    key = (KEY_VARIABLE, os.environ.get(KEY_VARIABLE)) if api_key is None else ("'--api-key'", api_key)
+    It speaks the APIs of OpenAI, Anthropic, TensorFlow Serving and KServe, and has a chat page.
+    """
+    with as_mistake(KEY_VARIABLE if api_key is None else "'--api-key'"):
+        key = checked_key(os.environ.get(KEY_VARIABLE) if api_key is None else api_key)
+    with as_mistake("'--allow-origin'"):
+        origins = tuple(map(checked_origin, allow_origin or ()))
+    with as_mistake("the models"):
+        sources = by_name(models or ([] if model_config else [DEFAULT_MODEL]))
     settings = Settings(
         host=host,
         port=port,
         grpc_port=grpc_port,
         workers=workers,
-        api_key=_checked(key[0], checked_key, key[1]),
-        origins=tuple(_checked("'--allow-origin'", checked_origin, origin) for origin in allow_origin or ()),
+        api_key=key,
+        origins=origins,
         max_requests=max_requests,
         drain_seconds=drain_seconds,
     )
-    sources = _checked("the models", by_name, models or ([] if model_config else [DEFAULT_MODEL]))
-    if math.isnan(poll_seconds):
-        raise BadParameter("it is not a number.", param_hint="'--poll-seconds'")
-    variables = read_variables(chat_template_kwargs) or {}
-    kv_bytes = None if kv_memory is None else parse_size(kv_memory, "--kv-memory")
 
     from woodstar.serve import supervisor
     from woodstar.serve.loading import load_catalog
@@ -103,8 +110,8 @@ def serve(
             sources,
             options.load_any,
             workers=workers,
-            kv_bytes=kv_bytes,
-            template_variables=variables,
+            kv_bytes=read_size(kv_memory),
+            template_variables=template.variables() or {},
             model_config=model_config,
             threads=options.threads,
             ops_files=ops or (),
@@ -117,20 +124,13 @@ def serve(
     supervisor.serve(settings, load)
 
 
-def _checked(where: str, check: Callable[[Any], _T], given: object) -> _T:
-    try:
-        return check(given)
-    except WoodstarError as error:
-        raise BadParameter(str(error), param_hint=where) from None
-
-
 def _for_workers(loading: ModelOptions, workers: int) -> ModelOptions:
     """Threads spin while they wait for each other, so all workers together must not have more than there are cores."""
     from woodstar.runtime import topology
 
     if workers == 1:
         return loading
-    cpus = None if loading.affinity is None else topology.parse_affinity(loading.affinity)
+    cpus = read_cpus(loading.affinity)
     threads = loading.threads or max(1, topology.default_threads(cpus)[0] // workers)
     if cpus is None and topology.choose_cpus(threads):  # every worker would be kept to the same NUMA node
         return replace(loading, threads=threads, affinity=topology.show_cpus(os.sched_getaffinity(0)))

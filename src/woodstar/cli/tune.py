@@ -17,7 +17,10 @@ app = Typer()
 def tune_model(
     model: RankingModel, *, threads: Threads = None, compiling: RankingOptions, as_json: Json = False
 ) -> None:
-    """Measure the kernels for a ranking model's matrix products on this CPU, and keep the quickest."""
+    """Choose a ranking model's kernels for this CPU.
+
+    It measures those for the model's matrix products, and keeps the quickest.
+    """
     from woodstar.ranking.choices import store_choices
     from woodstar.ranking.tuning import tune
     from woodstar.runtime.blas import find_sgemm

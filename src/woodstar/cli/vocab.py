@@ -4,20 +4,25 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Argument, BadParameter, Option, Typer
 
 from woodstar.cli import output, prompts
-from woodstar.cli.options import Json, require_text
+from woodstar.cli.checks import check_text, check_texts
+from woodstar.cli.options import Json
 from woodstar.errors import WoodstarError
 from woodstar.formats.whole_file import require_writable
 from woodstar.progress import note
 
 if TYPE_CHECKING:
+    from woodstar.vocab import Vocab
     from woodstar.vocab.explain import Explanation, Token
     from woodstar.vocab.training import Report
+
+_IDS_AT_ONCE = 1 << 16  # as strings, ids take twenty times their own memory
 
 app = Typer(name="vocab", help="Build, convert and try out vocabularies.", no_args_is_help=True)
 
@@ -42,8 +47,8 @@ Out = Annotated[
         help="By its ending: .vocab, .vocab.lz4, .json (tokenizer.json), .tsv, .h or .lz4.h (a C header).",
     ),
 ]
-File = Annotated[str | None, Option("--file", "-f", metavar="FILE", help="Read from this file.")]
-Text = Annotated[str | None, Argument(metavar="[TEXT]", callback=require_text, help="By default, standard input.")]
+File = Annotated[str | None, Option("--input", metavar="FILE", help="Read from this file.")]
+Text = Annotated[str | None, Argument(metavar="[TEXT]", callback=check_text, help="By default, standard input.")]
 AddSpecial = Annotated[bool, Option("--add-special", help="Add the start and end tokens.")]
 ParseSpecial = Annotated[bool, Option("--parse-special", help="Read control tokens in the text.")]
 
@@ -52,7 +57,7 @@ ParseSpecial = Annotated[bool, Option("--parse-special", help="Read control toke
 def build(
     files: Annotated[
         list[Path],
-        Option("--input", "-i", metavar="FILE...", help="UTF-8 text or JSON Lines, perhaps gzipped; - for a pipe."),
+        Option("--input", metavar="FILE...", help="UTF-8 text or JSON Lines, perhaps gzipped; - for a pipe."),
     ],
     out: Out,
     # An option has one value, so the files after the first arrive as arguments.
@@ -65,12 +70,16 @@ def build(
     ] = "auto",
     split_punctuation: Annotated[bool, Option(help="Keep punctuation out of words.")] = True,
     special_token: Annotated[
-        list[str] | None, Option(metavar="TEXT", help="A control token to reserve. May be repeated.")
+        list[str] | None,
+        Option(metavar="TEXT", callback=check_texts, help="A control token to reserve. May be repeated."),
     ] = None,
     min_frequency: Annotated[int, Option(min=1, metavar="N", help="Learn no token that is rarer than this.")] = 2,
     max_token_bytes: Annotated[int, Option(min=1, metavar="N", help="Learn no token that is longer.")] = 4096,
     field: Annotated[
-        str | None, Option(metavar="NAME", help="Read JSON Lines, and take this field. In .jsonl files: text.")
+        str | None,
+        Option(
+            metavar="NAME", callback=check_text, help="Read JSON Lines, and take this field. In .jsonl files: text."
+        ),
     ] = None,
     skip_invalid: Annotated[bool, Option("--skip-invalid", help="Skip lines of bad UTF-8 or JSON.")] = False,
     base: Annotated[str | None, Option(metavar="SOURCE", help="Extend this vocabulary, and keep its ids.")] = None,
@@ -86,7 +95,7 @@ def build(
     require_writable(out, inputs=files)  # training can take an hour
     corpus = training.Corpus(files, field=field, skip_invalid=skip_invalid)
     trained = training.train(corpus, settings, None if base is None else Vocab.load(base))
-    trained.vocab.save(out)
+    _save(trained.vocab, out)
     if len(trained.vocab) < vocab_size:
         note(f"The text gives only {len(trained.vocab):,} of {vocab_size:,} tokens. More text would give more.")
     if as_json:
@@ -115,10 +124,15 @@ def _report_rows(report: "Report") -> list[tuple[str, str]]:
 @app.command()
 def convert(source: Source, out: Out) -> None:
     """Write a vocabulary in another format."""
-    from woodstar.store.sizes import show_size
     from woodstar.vocab import Vocab
 
-    vocab = Vocab.load(source)
+    require_writable(out, inputs=[Path(source)])
+    _save(Vocab.load(source), out)
+
+
+def _save(vocab: "Vocab", out: Path) -> None:
+    from woodstar.store.sizes import show_size
+
     vocab.save(out)
     note(f"Wrote {out}: {output.counted(len(vocab), 'token')}, {show_size(out.stat().st_size)}.")
 
@@ -136,11 +150,14 @@ def encode(
     from woodstar.vocab import Vocab
 
     vocab = Vocab.load(source)
-    ids = vocab.encode(_given(text, file), add_special=add_special, parse_special=parse_special)
+    ids = vocab.encode_array(_given(text, file), add_special=add_special, parse_special=parse_special)
     if as_json:
-        output.write_json({"ids": ids, "tokens": [vocab.id_to_token(id) for id in ids]})
-    else:
-        output.write(" ".join(map(str, ids)) + "\n")
+        listed = ids.tolist()
+        output.write_json({"ids": listed, "tokens": list(map(cache(vocab.id_to_token), listed))})
+        return
+    for start in range(0, len(ids), _IDS_AT_ONCE):
+        output.write(" " * (start > 0) + " ".join(map(str, ids[start : start + _IDS_AT_ONCE].tolist())))
+    output.write("\n")
 
 
 @app.command()
@@ -158,7 +175,7 @@ def decode(
 
     vocab = Vocab.load(source)
     numbers = _given(" ".join(ids) if ids else None, file).strip().removeprefix("[").removesuffix("]")
-    text = vocab.decode(map(_id, re.findall(r"[^\s,]+", numbers)), skip_special=skip_special)
+    text = vocab.decode((_id(word[0]) for word in re.finditer(r"[^\s,]+", numbers)), skip_special=skip_special)
     if as_json:
         output.write_json({"text": text})
     else:
@@ -203,7 +220,7 @@ def _given(argument: str | None, file: str | None) -> str:
     if argument is None:
         return prompts.read_exactly(prompts.STANDARD_INPUT if file is None else file)
     if file is not None:
-        raise BadParameter("give either a file or arguments, not both.", param_hint="'--file'")
+        raise BadParameter("give either a file or arguments, not both.", param_hint="'--input'")
     return argument
 
 
