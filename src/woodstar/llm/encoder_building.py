@@ -15,7 +15,7 @@ from woodstar.llm.options import Sampling
 from woodstar.llm.speculation import StepCost
 from woodstar.llm.weights import lay_out
 from woodstar.runtime.plan_file import encode_plan
-from woodstar.vocab import Vocab, contents
+from woodstar.vocab import Vocab, contents, surroundings
 from woodstar.vocab.importers.pipeline import read_pair_form
 
 
@@ -30,9 +30,10 @@ def build_encoder_manifest(checkpoint: EncoderCheckpoint, vocab: Vocab, disabled
             raise module.unsupported(key, "It tokenizes every text alike, as the tokenizer's own files say.")
 
     parts = contents.description(vocab)["parts"]
-    single: list[int | str] = [*vocab._image.prefix, "A", *vocab._image.suffix]
+    before, after = surroundings(vocab)
+    single: list[int | str] = [*before, "A", *after]
     # Where no file says, a pair is joined as RoBERTa's.
-    usual: list[int | str] = [*single, *vocab._image.suffix, "B", *vocab._image.suffix]
+    usual: list[int | str] = [*single, *after, "B", *after]
     pair = read_pair_form(parts) or [(piece, 0) for piece in usual]
     has_roles = encoder.roles > 1 and "token_type_ids" in str(tokenizer.get("model_input_names", "token_type_ids"))
     prompts, default_prompt = _read_prompts(model)

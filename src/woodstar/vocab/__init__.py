@@ -9,6 +9,7 @@ from woodstar.vocab.vocabulary import (
     end_tokens,
     image_bytes,
     load_vocab,
+    surroundings,
     token_bytes,
 )
 
@@ -21,5 +22,6 @@ __all__ = [
     "end_tokens",
     "image_bytes",
     "load_vocab",
+    "surroundings",
     "token_bytes",
 ]

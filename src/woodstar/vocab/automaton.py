@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from woodstar.errors import WoodstarError
 from woodstar.vocab import unicode
+from woodstar.vocab.container import limit
 from woodstar.vocab.regex import END, Chain, Characters, Choice, Lookahead, Node, Repeat
 
 MAX_CLASSES = 256
@@ -27,6 +28,7 @@ class Alphabet:
 
     def __init__(self, patterns: Iterable[Node]) -> None:
         sets = dict.fromkeys(characters for pattern in patterns for characters in _sets(pattern))
+        limit(len(sets), MAX_CLASSES, "different characters and classes in its split patterns")
         self.classes = [unicode.EVERYTHING]
         for characters in sets:
             inside = [whole & characters for whole in self.classes]

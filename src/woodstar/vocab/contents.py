@@ -13,7 +13,7 @@ from woodstar.vocab.container import read_sections
 from woodstar.vocab.definition import Part
 from woodstar.vocab.importers.pipeline import read_surroundings
 from woodstar.vocab.importers.tokenizer_json import score_as_read
-from woodstar.vocab.vocabulary import Vocab, token_bytes
+from woodstar.vocab.vocabulary import Vocab, image_bytes, native_image, surroundings, token_bytes
 
 MAX_DESCRIPTION_BYTES = 256_000_000
 
@@ -21,7 +21,7 @@ MAX_DESCRIPTION_BYTES = 256_000_000
 def description(vocab: Vocab) -> dict[str, Any]:
     """`parts` and `added_tokens` as in a tokenizer.json, the `model`'s options, and the names of the `stages`."""
     try:
-        stored = read_sections(vocab._bytes)["PIPE"]
+        stored = read_sections(image_bytes(vocab))["PIPE"]
         described: dict[str, Any] = json.loads(zlib.decompressobj().decompress(stored, MAX_DESCRIPTION_BYTES))
     except (KeyError, ValueError, zlib.error):
         raise WoodstarError("The vocabulary image's description is damaged. Make it again from its source.") from None
@@ -34,7 +34,7 @@ def token_texts(vocab: Vocab) -> list[bytes]:
 
 
 def scores(vocab: Vocab) -> list[float] | None:
-    stored = read_sections(vocab._bytes).get("SCOR")
+    stored = read_sections(image_bytes(vocab)).get("SCOR")
     return None if stored is None else np.frombuffer(stored, "<f8").tolist()
 
 
@@ -42,7 +42,7 @@ def document(vocab: Vocab) -> Part:
     """The vocabulary as a tokenizer.json. That of a TSV file has a model of our own, LongestMatch."""
     described = description(vocab)
     parts = described["parts"]
-    if read_surroundings(parts) != (vocab._image.prefix, vocab._image.suffix):
+    if read_surroundings(parts) != surroundings(vocab):
         parts["post_processor"] = _template(vocab)
     return {
         "version": "1.0",
@@ -58,11 +58,11 @@ def _template(vocab: Vocab) -> Part:
     def around(text: str, type_id: int) -> list[Part]:
         before, after = (
             [{"SpecialToken": {"id": vocab.id_to_token(id), "type_id": type_id}} for id in ids]
-            for ids in (vocab._image.prefix, vocab._image.suffix)
+            for ids in surroundings(vocab)
         )
         return [*before, {"Sequence": {"id": text, "type_id": type_id}}, *after]
 
-    named = {vocab.id_to_token(id): id for id in vocab._image.prefix + vocab._image.suffix}
+    named = {vocab.id_to_token(id): id for id in native_image(vocab).prefix + native_image(vocab).suffix}
     return {
         "type": "TemplateProcessing",
         "single": around("A", 0),
@@ -75,7 +75,7 @@ def _model(vocab: Vocab, options: dict[str, Any], added: set[int]) -> Part:
     """`tokenizers` numbers the added tokens that its model lacks from the model's end, so only those there stay out."""
     kind, unknown = options["type"], vocab.special_ids.unk
     count = len(vocab)
-    while count - 1 in added and count - 1 != unknown and not vocab._image.in_model(count - 1):
+    while count - 1 in added and count - 1 != unknown and not native_image(vocab).in_model(count - 1):
         count -= 1
     tokens = list(map(vocab.id_to_token, range(count)))
     if kind in ("Unigram", "LongestMatch"):
@@ -102,7 +102,7 @@ def _model(vocab: Vocab, options: dict[str, Any], added: set[int]) -> Part:
 
 
 def _merges(vocab: Vocab) -> list[tuple[int, int]]:
-    slots = np.frombuffer(read_sections(vocab._bytes)["PAIR"], tables.MERGE)
+    slots = np.frombuffer(read_sections(image_bytes(vocab))["PAIR"], tables.MERGE)
     pairs, mask = np.sort(slots["pair"][slots["merged"] < len(vocab)]), 2**tables.ID_BITS - 1
     return list(zip((pairs >> tables.ID_BITS & mask).tolist(), (pairs & mask).tolist(), strict=True))
 

@@ -8,17 +8,11 @@ from typing import Any
 from woodstar.vocab.regex import Node
 
 # Files often name only one end token, such as the base model's, while the model ends its turns with another.
-_KNOWN_ENDS: tuple[str, ...] = (
-    "<|im_end|>",
-    "<|endoftext|>",
-    "<|end_of_text|>",
-    "<|eot_id|>",
-    "<|eom_id|>",
-    "<|end|>",
-    "</s>",
+_KNOWN_ENDS = (
+    *("<|im_end|>", "<|endoftext|>", "<|end_of_text|>", "<|eot_id|>", "<|eom_id|>", "<|end|>", "</s>"),
+    *("<eos>", "<end_of_turn>", "<turn|>", "<|tool_response>", "<start_function_response>"),  # Gemma's
+    *("<|return|>", "<|call|>", "<｜end▁of▁sentence｜>", "[EOS]"),
 )
-_KNOWN_ENDS += ("<eos>", "<end_of_turn>", "<turn|>", "<|tool_response>", "<start_function_response>")  # Gemma's
-_KNOWN_ENDS += ("<|return|>", "<|call|>", "<｜end▁of▁sentence｜>", "[EOS]")
 _KNOWN_PADS = ("<pad>", "[PAD]", "<|pad|>")
 
 Part = dict[str, Any]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from woodstar.errors import WoodstarError
 from woodstar.vocab import contents
 from woodstar.vocab.spelling import utf8
-from woodstar.vocab.vocabulary import Vocab
+from woodstar.vocab.vocabulary import Vocab, native_image
 
 MAX_TEXT_BYTES = 100_000
 
@@ -54,15 +54,16 @@ class Explanation:
 
 def explain(vocab: Vocab, text: str, *, add_special: bool = False, parse_special: bool = False) -> Explanation:
     """The encoder itself runs each time, stopped after one more stage."""
-    data, described, scores = utf8(text, "The text"), contents.description(vocab), contents.scores(vocab)
+    data = utf8(text, "The text")
     if len(data) > MAX_TEXT_BYTES:
         raise WoodstarError(f"The text has {len(data):,} bytes, and at most {MAX_TEXT_BYTES:,} can be explained.")
+    described, scores = contents.description(vocab), contents.scores(vocab)
 
     def token(id: int) -> Token:
         return Token(id, vocab.id_to_token(id), scores[id] if scores else None)
 
     def word(piece: bytes) -> Word:
-        ids, merges = vocab._image.encode_word(piece)
+        ids, merges = native_image(vocab).encode_word(piece)
         if described["model"]["ignore_merges"] and len(ids) == 1:
             merges = []
         spell = vocab.id_to_token
@@ -73,9 +74,9 @@ def explain(vocab: Vocab, text: str, *, add_special: bool = False, parse_special
     stages = []
     for count, name in enumerate(names, 1):
         if names[count : count + 1] != [name] or name == "Split":  # one step of the file may take several stages
-            pieces = vocab._image.pieces(data, parse_special, count)
+            pieces = native_image(vocab).pieces(data, parse_special, count)
             stages.append(Stage(name, [token(piece) if isinstance(piece, int) else _shown(piece) for piece in pieces]))
-    last = vocab._image.pieces(data, parse_special, len(names))
+    last = native_image(vocab).pieces(data, parse_special, len(names))
     words = [word(piece) for piece in dict.fromkeys(last) if isinstance(piece, bytes)]
     ids = vocab.encode(text, add_special=add_special, parse_special=parse_special)
     return Explanation(described["model"]["type"], stages, words, list(map(token, ids)))

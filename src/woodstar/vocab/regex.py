@@ -9,6 +9,7 @@ from woodstar.vocab import unicode
 
 MAX_PATTERN_LENGTH = 2000
 MAX_DEPTH = 20
+MAX_SETS = 128  # a set takes up to 150 kB
 END = 1 << unicode.POINTS
 """In a lookahead's set, the end of the text."""
 
@@ -66,7 +67,7 @@ def parse(pattern: str) -> Node:
 
 
 def literal(text: str) -> Node:
-    return parse("".join(f"\\x{{{ord(character):x}}}" for character in text))
+    return parse("".join(f"\\x{{{ord(character):x}}}" for character in text[:MAX_PATTERN_LENGTH]))
 
 
 def _may_be_empty(node: Node) -> bool:
@@ -88,6 +89,7 @@ class _Parser:
     def __init__(self, pattern: str) -> None:
         self.pattern = pattern
         self.at = 0
+        self.sets: dict[Node, Node] = {}
 
     def refuse(self, construct: str) -> NoReturn:
         raise WoodstarError(f"the split pattern {self.pattern!r:.200} has {construct}, which Woodstar does not support")
@@ -102,6 +104,13 @@ class _Parser:
         rest = self.pattern[self.at : self.at + 4]
         return self.take(syntax) or self.refuse(f"the construct at {rest!r}" if rest else "no proper end")
 
+    def shared(self, node: Node) -> Node:
+        if not isinstance(node, Characters | Lookahead):
+            return node
+        if len(self.sets) == MAX_SETS and node not in self.sets:
+            self.refuse(f"more than {MAX_SETS} different characters and classes")
+        return self.sets.setdefault(node, node)
+
     def choice(self, ignore_case: bool, depth: int) -> Node:
         if depth > MAX_DEPTH:
             self.refuse(f"groups more than {MAX_DEPTH} deep")
@@ -115,7 +124,7 @@ class _Parser:
         while not self.take(r"(?=[|)]|\Z)"):
             if ignore_case and self.take(r"(?i)s[st]|f[fil]"):
                 self.refuse("letters that would also match a ligature, case being ignored")
-            parts.append(self.repeated(self.atom(ignore_case, depth)))
+            parts.append(self.repeated(self.shared(self.atom(ignore_case, depth))))
         return parts[0] if len(parts) == 1 else Chain(tuple(parts))
 
     def atom(self, ignore_case: bool, depth: int) -> Node:
@@ -153,7 +162,7 @@ class _Parser:
         # A possessive repetition gives nothing back, so it ends only where it cannot go on.
         if not isinstance(body, Characters):
             self.refuse("a possessive repetition of more than one character")
-        stop = _not_before(body.set)
+        stop = self.shared(_not_before(body.set))
         return Choice((body, stop)) if most == 1 else Chain((Repeat(body, least, most), stop))
 
     def brackets(self, ignore_case: bool) -> int:

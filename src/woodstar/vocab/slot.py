@@ -1,9 +1,8 @@
 """Replacing a vocabulary while threads use it."""
 
 import os
-from pathlib import Path
 
-from woodstar.vocab.vocabulary import Vocab, read_image
+from woodstar.vocab.vocabulary import Vocab, file_path, read_image
 
 
 class VocabSlot:
@@ -28,4 +27,4 @@ def _loaded(source: Vocab | str | os.PathLike[str]) -> Vocab:
     if isinstance(source, Vocab):
         return source
     # The next version may be copied over the same file, which would change a mapping under its readers.
-    return read_image(Path(os.path.expanduser(source)), mapped=False) or Vocab.load(source)  # noqa: PTH111
+    return read_image(file_path(source), mapped=False) or Vocab.load(source)

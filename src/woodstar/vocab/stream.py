@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from woodstar.errors import WoodstarError
 from woodstar.runtime import _native
 from woodstar.vocab.spelling import utf8
-from woodstar.vocab.vocabulary import Vocab
+from woodstar.vocab.vocabulary import Vocab, native_image
 
 
 class TextStream(_native.vocab.Stream):
@@ -24,4 +24,4 @@ class TextStream(_native.vocab.Stream):
         stops = [utf8(text, "A stop string") for text in ([stop] if isinstance(stop, str) else stop)]
         if not all(stops):
             raise WoodstarError("A stop string is empty, and would stop before the first character. Leave it out.")
-        super().__init__(vocab._image, stops, continuation, skip_special)
+        super().__init__(native_image(vocab), stops, continuation, skip_special)

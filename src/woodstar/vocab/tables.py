@@ -1,6 +1,7 @@
 """The lookup structures of a vocabulary image. native/vocab/image.h reads them."""
 
 import struct
+from collections import Counter, deque
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -75,17 +76,19 @@ def merge_table(merges: NDArray[np.int64]) -> tuple[bytes, bytes]:
 
 def trie(entries: Mapping[bytes, tuple[int, int]]) -> bytes:
     """The nodes, breadth first, of a trie that maps each key to an id and flags."""
-    children: dict[bytes, set[int]] = {b"": set(range(256))}
-    for key in entries:
-        for length in range(1, len(key)):
-            children.setdefault(key[:length], set()).add(key[length])
-    paths = [b""]
-    nodes = []
-    for path in paths:  # which grows meanwhile
-        id, flags = entries.get(path, (-1, 0))
-        following = sorted(children.get(path, ()))
-        nodes.append(struct.pack("<iIHBB", id, len(paths), len(following), path[-1] if path else 0, flags))
-        paths += [path + bytes([byte]) for byte in following]
+    keys, nodes = sorted(entries), []
+    # A node is its byte, its depth, and the run of the keys that pass through it. The root has every byte as a child.
+    waiting = deque([(0, 0, 0, len(keys))])
+    while waiting:
+        byte, depth, start, end = waiting.popleft()
+        is_key = start < end and len(keys[start]) == depth
+        id, flags = entries[keys[start]] if is_key else (-1, 0)
+        counts = Counter(key[depth] for key in keys[start + is_key : end])
+        following = list(counts) if depth else range(256)
+        nodes.append(struct.pack("<iIHBB", id, len(nodes) + len(waiting) + 1, len(following), byte, flags))
+        start += is_key
+        for child in following:
+            waiting.append((child, depth + 1, start, start := start + counts[child]))
     return b"".join(nodes)
 
 

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from woodstar.errors import WoodstarError
 from woodstar.runtime import _native
 from woodstar.vocab import batch
+from woodstar.vocab.container import MAX_IMAGE_BYTES, join_sections, packed_ids, read_sections
 from woodstar.vocab.spelling import token_key, token_spelling, utf8
 
 if TYPE_CHECKING:
@@ -42,14 +43,15 @@ class Vocab:
     """Turns text into token ids and back. It never changes, so threads may share it. Make one with `Vocab.load`."""
 
     def __init__(self, image: NDArray[np.uint8]) -> None:
+        if not isinstance(image, np.ndarray):
+            raise WoodstarError("Make a Vocab with Vocab.load(source) or Vocab.train(texts).")
         self._bytes = image
         self._image = _native.vocab.Image(image)
 
     @classmethod
     def load(cls, source: str | os.PathLike[str]) -> "Vocab":
         """Open a saved vocabulary, a tokenizer.json, a tokenizer.model, a vocab.txt, a TSV file, or a model's own."""
-        path = Path(os.path.expanduser(source))  # noqa: PTH111 (pathlib's fails without a home folder)
-        if vocab := read_image(path):
+        if vocab := read_image(file_path(source)):
             return vocab
 
         from woodstar.store import resolve
@@ -154,8 +156,6 @@ class Vocab:
 
         A new `bos` is all that `add_special` puts before a text, and a new `eos` all that it puts after one.
         """
-        from woodstar.vocab.container import join_sections, packed_ids, read_sections
-
         if strange := ids.keys() - _Roles.__annotations__.keys():
             raise WoodstarError(f"The special ids are pad, unk, bos and eos. There is no {min(strange)!r}.")
         given = {role: [] if id is None else [self._checked(id)] for role, id in cast(dict[str, Any], ids).items()}
@@ -185,7 +185,7 @@ class Vocab:
         """Write the image, which `load` opens without parsing, or what the ending names: .lz4, .json, .tsv or .h."""
         from woodstar.vocab.exporters import save
 
-        save(self, Path(path))
+        save(self, file_path(path))
 
     def _checked_all(self, ids: Iterable[int] | NDArray[np.integer]) -> NDArray[np.int32]:
         """One by one only if there is a fault to name."""
@@ -206,6 +206,12 @@ class Vocab:
         return number
 
 
+def file_path(given: str | os.PathLike[str]) -> Path:
+    if not isinstance(given, str | os.PathLike):
+        raise WoodstarError(f"A vocabulary's file is given by its path, not by {given!r:.80}.")
+    return Path(os.path.expanduser(given))  # noqa: PTH111 (pathlib's fails without a home folder)
+
+
 def read_image(path: Path, *, mapped: bool = True) -> Vocab | None:
     """The vocabulary in a saved image, compressed or not; None for anything else."""
     try:
@@ -213,11 +219,13 @@ def read_image(path: Path, *, mapped: bool = True) -> Vocab | None:
             return None
         with path.open("rb") as file:
             start = file.peek(len(_native.vocab.MAGIC))
+            if not start.startswith((_native.lz4.MAGIC, _native.vocab.MAGIC)):
+                return None
+            if (size := path.stat().st_size) > MAX_IMAGE_BYTES:
+                raise WoodstarError(f"It has {size:,} bytes, and the limit for a vocabulary is {MAX_IMAGE_BYTES:,}.")
             if start.startswith(_native.lz4.MAGIC):
                 return Vocab(_native.lz4.unpack(file.read()))
-            if start.startswith(_native.vocab.MAGIC):
-                return Vocab(np.memmap(file, np.uint8, "r") if mapped else np.fromfile(file, np.uint8))
-            return None
+            return Vocab(np.memmap(file, np.uint8, "r") if mapped else np.fromfile(file, np.uint8))
     except OSError as error:
         raise WoodstarError(f"Cannot read {path}: {error.strerror}.") from None
     except WoodstarError as error:
@@ -268,6 +276,15 @@ def encode_prompt(
 def end_tokens(vocab: Vocab) -> list[int]:
     """The ids that end a text or a turn: those that the tokenizer's files name, and well-known control tokens."""
     return vocab._image.ends
+
+
+def surroundings(vocab: Vocab) -> tuple[list[int], list[int]]:
+    """The ids that `add_special` puts before a text, and after it."""
+    return vocab._image.prefix, vocab._image.suffix
+
+
+def native_image(vocab: Vocab) -> _native.vocab.Image:
+    return vocab._image
 
 
 def image_bytes(vocab: Vocab) -> NDArray[np.uint8]:

@@ -9,18 +9,18 @@ from woodstar.formats.whole_file import write_whole
 from woodstar.vocab import contents
 from woodstar.vocab.exporters.c_header import c_header
 from woodstar.vocab.importers import tsv
-from woodstar.vocab.vocabulary import Vocab
+from woodstar.vocab.vocabulary import Vocab, image_bytes, native_image
 
 
 def _image(vocab: Vocab, path: Path) -> bytes:
-    return vocab._bytes.tobytes()
+    return image_bytes(vocab).tobytes()
 
 
 def _lz4(vocab: Vocab, path: Path) -> bytes:
     """A standard frame, which the `lz4` program unpacks. The image has a checksum of its own."""
     from lz4 import frame
 
-    packed: bytes = frame.compress(vocab._bytes.data, frame.COMPRESSIONLEVEL_MAX, frame.BLOCKSIZE_MAX4MB)
+    packed: bytes = frame.compress(image_bytes(vocab).data, frame.COMPRESSIONLEVEL_MAX, frame.BLOCKSIZE_MAX4MB)
     return packed
 
 
@@ -41,7 +41,7 @@ def _tokenizer_json(vocab: Vocab, path: Path) -> bytes:
 
 def _table(vocab: Vocab, path: Path) -> bytes:
     texts = contents.token_texts(vocab)
-    for id in vocab._image.control_ids():
+    for id in native_image(vocab).control_ids():
         texts[id] = vocab.id_to_token(id).encode()
     scores = contents.scores(vocab) or [0.0] * len(texts)
     rows = (f"{id}\t{tsv.escape(text)}\t{scores[id]}\n" for id, text in enumerate(texts))

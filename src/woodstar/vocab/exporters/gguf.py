@@ -17,7 +17,7 @@ from woodstar.vocab.image import write_image
 from woodstar.vocab.importers import gguf, pipeline
 from woodstar.vocab.importers.sentencepiece import Kind
 from woodstar.vocab.importers.split_rules import GGUF_RULES
-from woodstar.vocab.vocabulary import Vocab
+from woodstar.vocab.vocabulary import Vocab, native_image
 
 _KEY = "tokenizer.ggml."
 _TRIAL = (
@@ -37,7 +37,7 @@ def tokenizer_metadata(vocab: Vocab, outputs: int, architecture: str) -> dict[st
         raise WoodstarError(f"it has {len(vocab):,} tokens, and the model only {outputs:,}")
     tokens, kinds = _tokens(vocab, document, outputs, architecture)
     common = {"tokens": tokens, "token_type": np.array(kinds, np.int32)}
-    common |= {"add_bos_token": bool(vocab._image.prefix), "add_eos_token": bool(vocab._image.suffix)}
+    common |= {"add_bos_token": bool(native_image(vocab).prefix), "add_eos_token": bool(native_image(vocab).suffix)}
     expected = vocab.encode(_TRIAL)
     for form in _forms(document, tokens, architecture):
         metadata = {_KEY + key: value for key, value in (form | common).items()}

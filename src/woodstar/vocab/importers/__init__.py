@@ -10,7 +10,7 @@ from woodstar.formats.gguf import read_gguf
 from woodstar.formats.json_file import read_json_object
 from woodstar.formats.source_file import SourceFile, foreign
 from woodstar.vocab.container import limit
-from woodstar.vocab.image import write_image
+from woodstar.vocab.image import MAX_TOKENS, write_image
 from woodstar.vocab.importers import folder, gguf, sentencepiece, tokenizer_json, tsv, wordpiece
 
 MAX_LIST_BYTES = 256_000_000
@@ -56,7 +56,9 @@ def _from_file(path: Path, config: folder.Config | None) -> bytes:
 def _lines(file: SourceFile) -> list[str]:
     """Only a line feed, a carriage return or both end a line. Unicode's other separators occur in tokens."""
     limit(file.size, MAX_LIST_BYTES, "bytes")
-    lines = file.read(0, file.size).tobytes().removeprefix(codecs.BOM_UTF8).splitlines()
+    data = file.whole(MAX_LIST_BYTES).removeprefix(codecs.BOM_UTF8)
+    limit(max(data.count(b"\n"), data.count(b"\r")), MAX_TOKENS, "lines")
+    lines = data.splitlines()
     decoded: list[str] = []
     try:
         decoded.extend(line.decode() for line in lines)

@@ -5,7 +5,9 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from woodstar.errors import WoodstarError
+from woodstar.vocab.container import limit
 from woodstar.vocab.definition import Definition, Model
+from woodstar.vocab.image import MAX_TOKENS
 from woodstar.vocab.importers import pipeline, sentencepiece, wordpiece
 from woodstar.vocab.importers.fields import field, items, unsupported
 from woodstar.vocab.importers.merges import Merges, listed_merges
@@ -24,6 +26,7 @@ def read(metadata: Mapping[str, Any]) -> Definition:
     model = field(metadata, _KEY + "model", str)
     if model not in _READERS:
         raise unsupported(f"the tokenizer model {model!r:.80}")
+    limit(len(field(metadata, _KEY + "tokens", list)), MAX_TOKENS, "tokens")
     tokens = list(items(metadata, _KEY + "tokens", str))
     kinds = _per_token(metadata, "token_type", int, [Kind.NORMAL.value] * len(tokens))
     definition, adds_start = _READERS[model](metadata, tokens, kinds)

@@ -6,16 +6,20 @@ import struct
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
+from itertools import islice
 from typing import Any
 
 from woodstar.errors import WoodstarError
 from woodstar.formats.source_file import SourceFile
+from woodstar.formats.wire_fields import VARINT, WireError, fields, read_varint
+from woodstar.vocab.container import limit
 from woodstar.vocab.definition import AddedToken, Definition, Model, Part
 from woodstar.vocab.importers import pipeline
 from woodstar.vocab.importers.fields import field, unsupported
 from woodstar.vocab.importers.merges import scored_merges
 
 MAX_MODEL_BYTES = 64_000_000
+MAX_MODEL_FIELDS = 1_000_000
 _SPACE = "▁"
 _MODELS = {1: Model.Unigram, 2: Model.BPE}
 
@@ -102,10 +106,11 @@ def from_pieces(
 
 def read(file: SourceFile, config: Mapping[str, Any]) -> Definition:
     """`config` is the folder's tokenizer_config.json. The field numbers are those of sentencepiece_model.proto."""
-    if file.size > MAX_MODEL_BYTES:
-        raise WoodstarError(f"it has {file.size:,} bytes, and the limit is {MAX_MODEL_BYTES:,}")
+    limit(file.size, MAX_MODEL_BYTES, "bytes")
     try:
-        model = list(_fields(file.read(0, file.size).tobytes()))
+        model = list(islice(_fields(file.whole(MAX_MODEL_BYTES)), MAX_MODEL_FIELDS + 1))
+        if len(model) > MAX_MODEL_FIELDS:
+            raise WoodstarError(f"it has over {MAX_MODEL_FIELDS:,} pieces and settings, the limit")
         pieces = [dict(_fields(value)) for number, value in model if number == 1]
         trainer, normalizer = (dict(_fields(dict(model)[number])) for number in (2, 3))
         denormalizer = dict(_fields(dict(model).get(5, b"")))
@@ -113,7 +118,7 @@ def read(file: SourceFile, config: Mapping[str, Any]) -> Definition:
         tokens = [piece[1].decode() for piece in pieces]
         scores = [struct.unpack("<f", piece.get(2, bytes(4)))[0] for piece in pieces]
         kinds = [int(piece.get(3, Kind.NORMAL)) for piece in pieces]
-    except (LookupError, ValueError, TypeError, AttributeError, struct.error):
+    except (WireError, LookupError, ValueError, TypeError, AttributeError, struct.error):
         raise WoodstarError("it is cut short, or is no SentencePiece model. Download it again") from None
 
     lacking = {
@@ -141,24 +146,6 @@ def read(file: SourceFile, config: Mapping[str, Any]) -> Definition:
 
 def _fields(message: bytes) -> Iterator[tuple[int, Any]]:
     """A protobuf message's fields by number: an int for a varint, and bytes for any other."""
-    at = 0
-    while at < len(message):
-        tag, at = _varint(message, at)
-        if tag & 7 == 0:
-            value, at = _varint(message, at)
-            yield tag >> 3, value
-            continue
-        size, at = _varint(message, at) if tag & 7 == 2 else ({1: 8, 5: 4}[tag & 7], at)
-        if at + size > len(message):
-            raise ValueError("a field runs past its message")
-        yield tag >> 3, message[at : at + size]
-        at += size
-
-
-def _varint(message: bytes, at: int) -> tuple[int, int]:
-    value = 0
-    for count in range(10):
-        value |= (message[at + count] & 0x7F) << 7 * count
-        if message[at + count] < 0x80:
-            return value, at + count + 1
-    raise ValueError("a varint of over 64 bits")
+    for one in fields(message, 0, len(message)):
+        is_number = one.wire_type == VARINT
+        yield one.number, read_varint(message, one.value, one.end)[0] if is_number else message[one.value : one.end]

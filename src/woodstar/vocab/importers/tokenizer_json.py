@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from woodstar.errors import WoodstarError
+from woodstar.vocab.container import limit
 from woodstar.vocab.definition import AddedToken, Definition, Model, Part
 from woodstar.vocab.image import MAX_TOKENS
 from woodstar.vocab.importers import pipeline
@@ -64,6 +65,7 @@ def _read_named_ids(model: Part, kind: Model) -> Definition:
 
 def _read_unigram(model: Part) -> Definition:
     entries = items(model, "vocab", list)
+    limit(len(entries), MAX_TOKENS, "tokens")
     for entry in entries:
         if list(map(type, entry)) not in ([str, float], [str, int]) or not abs(entry[1]) < 1e38:
             raise WoodstarError(f"the entry {entry!r:.80} is not a token and its score")
@@ -92,6 +94,7 @@ def score_as_read(score: float) -> float:
 
 def _by_id(pieces: dict[str, Any]) -> tuple[list[str], set[int]]:
     """The tokens in order, and the ids that none has."""
+    limit(len(pieces), MAX_TOKENS, "tokens")
     for token, id in pieces.items():
         if type(id) is not int or not 0 <= id < MAX_TOKENS:
             raise WoodstarError(f"the token {token!r:.80} has the id {id!r:.80}, not one from 0 to {MAX_TOKENS - 1:,}")

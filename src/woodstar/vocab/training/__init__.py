@@ -10,7 +10,7 @@ from woodstar.vocab.training import recipes
 from woodstar.vocab.training.corpus import Corpus
 from woodstar.vocab.training.draft import Draft
 from woodstar.vocab.training.settings import Settings
-from woodstar.vocab.vocabulary import Vocab
+from woodstar.vocab.vocabulary import Vocab, native_image
 
 __all__ = ["Corpus", "Report", "Settings", "Trained", "train"]
 
@@ -42,7 +42,7 @@ class Trained:
     def report(self) -> Report:
         """Encodes each distinct word, so the text is not read again."""
         base, text_bytes = self._base, self._corpus.text_bytes
-        totals = self._words.measure(self.vocab._image, base._image if base else None)
+        totals = self._words.measure(native_image(self.vocab), native_image(base) if base else None)
         return Report(
             size=len(self.vocab),
             text_bytes=text_bytes,
@@ -64,11 +64,11 @@ def train(corpus: Corpus, settings: Settings, base: Vocab | None = None) -> Trai
         draft = Draft(document, len(document["model"]["vocab"]), settings.model == "bpe", settings)
     else:
         settings.require_no_rules()
-        draft = Draft(contents.document(base), len(base), base._image.byte_level, settings)
+        draft = Draft(contents.document(base), len(base), native_image(base).byte_level, settings)
 
     splitter, words = draft.splitter(), _native.training.Words()
     for text in corpus:
-        words.add(splitter._image, text)
+        words.add(native_image(splitter), text)
     if corpus.skipped_lines:
         note(f"Invalid lines skipped: {corpus.skipped_lines:,}. The first: {corpus.first_fault}.")
     if not len(words):

@@ -12,7 +12,7 @@ from woodstar.vocab.importers import tokenizer_json
 from woodstar.vocab.spelling import BYTE_LETTERS
 from woodstar.vocab.training import recipes
 from woodstar.vocab.training.settings import Settings
-from woodstar.vocab.vocabulary import Vocab
+from woodstar.vocab.vocabulary import Vocab, native_image
 
 _BYTE_TOKENS = [f"<0x{byte:02X}>" for byte in range(256)]
 
@@ -75,7 +75,9 @@ class Draft:
         tokens = [seed.id_to_token(id) for id in range(len(seed))]
         no_text = {self._model.get("unk_token"), *(token["content"] for token in self._document["added_tokens"])}
         no_text.update(_BYTE_TOKENS if self._model.get("byte_fallback") else ())
-        merger = _native.training.Merger(words, seed._image, len(seed) + self._room, self._settings.min_frequency)
+        merger = _native.training.Merger(
+            words, native_image(seed), len(seed) + self._room, self._settings.min_frequency
+        )
         with Bar("Merging", self._room, unit="tokens") as bar:
             while pair := merger.best():
                 left, right = tokens[pair[0]], tokens[pair[1]]
