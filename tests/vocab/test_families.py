@@ -22,7 +22,10 @@ def keys_with_bytes(tokenizer, **changes):
     return keys | {"token_type": [6 if token.startswith("<0x") else kind for token, kind in kinds]}
 
 
-def test_gemmas_tokenizer_spelled_out_and_in_a_gguf_file(tmp_path):
+@pytest.mark.parametrize(
+    "names", [{"model": "gemma4"}, {"model": "llama", "pre": "gemma4"}], ids=["llama.cpp", "Ollama"]
+)
+def test_gemmas_tokenizer_spelled_out_and_in_a_gguf_file(names, tmp_path):
     reference = sentencepiece_tokenizer()
     reference.normalizer = normalizers.Replace(" ", "▁")
     reference.pre_tokenizer = pre_tokenizers.Split(" ", "merged_with_previous")
@@ -31,7 +34,7 @@ def test_gemmas_tokenizer_spelled_out_and_in_a_gguf_file(tmp_path):
     reference.add_special_tokens(markers)
     samples = texts(200, extra=markers)
     assert_same(ours(reference, tmp_path), reference, samples)
-    keys = keys_with_bytes(reference, model="gemma4", bos_token_id=1)
+    keys = keys_with_bytes(reference, **names, bos_token_id=1)
     keys["token_type"][-2:] = 4, 4  # as the converter has them
     vocab = built(write_gguf(tmp_path / "m.gguf", keys))
     for text in samples:

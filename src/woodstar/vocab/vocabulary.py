@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from woodstar.errors import WoodstarError
 from woodstar.runtime import _native
+from woodstar.runtime.mapped_file import map_file
 from woodstar.vocab import batch
 from woodstar.vocab.container import MAX_IMAGE_BYTES, join_sections, packed_ids, read_sections
 from woodstar.vocab.spelling import token_key, token_spelling, utf8
@@ -225,7 +226,7 @@ def read_image(path: Path, *, mapped: bool = True) -> Vocab | None:
                 raise WoodstarError(f"It has {size:,} bytes, and the limit for a vocabulary is {MAX_IMAGE_BYTES:,}.")
             if start.startswith(_native.lz4.MAGIC):
                 return Vocab(_native.lz4.unpack(file.read()))
-            return Vocab(np.memmap(file, np.uint8, "r") if mapped else np.fromfile(file, np.uint8))
+            return Vocab(np.frombuffer(map_file(file), np.uint8) if mapped else np.fromfile(file, np.uint8))
     except OSError as error:
         raise WoodstarError(f"Cannot read {path}: {error.strerror}.") from None
     except WoodstarError as error:

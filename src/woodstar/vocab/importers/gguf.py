@@ -24,6 +24,8 @@ GEMMA_MARKERS = frozenset(
 
 def read(metadata: Mapping[str, Any]) -> Definition:
     model = field(metadata, _KEY + "model", str)
+    if model == "llama" and field(metadata, _KEY + "pre", str, "") == "gemma4":  # as Ollama writes it
+        model = "gemma4"
     if model not in _READERS:
         raise unsupported(f"the tokenizer model {model!r:.80}")
     limit(len(field(metadata, _KEY + "tokens", list)), MAX_TOKENS, "tokens")
