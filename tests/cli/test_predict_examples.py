@@ -38,6 +38,7 @@ def test_rows_score_as_their_examples_do_in_tensorflow(woodstar, columns, tmp_pa
     assert woodstar("predict", columns / "saved_model", *files).out.startswith("3 of 3 rows within")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["wide_deep", "wide_deep_example", "wide_deep_v1"])
 def test_the_zoos_rows_as_csv(woodstar, tmp_path, name):
     """The three were given the same rows."""

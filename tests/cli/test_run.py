@@ -157,7 +157,7 @@ def test_every_command_passes_the_model_options_on(woodstar, monkeypatch, comman
     result = woodstar(command, "m", *flags.split(), stdin=b"Hi")
     expected = {"threads": 3, "quant": "q4_0", "context": 99, "kv_type": "f32", "batch_tokens": 7, "chat_template": "c"}
     expected |= {"experts_per_token": 2, "tokenizer": "t", "affinity": (cpu,), "pin_memory": True, "speculate": "ngram"}
-    expected |= {"memory": 2_000_000_000, "routing": "r"}
+    expected |= {"memory": "2GB", "routing": "r"}
     assert (result.status, calls) == (130, [(("m",), expected)])
 
 
