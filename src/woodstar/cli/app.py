@@ -1,5 +1,6 @@
 """Puts the subcommands together."""
 
+from collections.abc import Sequence
 from importlib import import_module
 from typing import Annotated
 
@@ -27,6 +28,11 @@ COMMANDS = (
 
 
 def run_command(arguments: list[str]) -> None:
+    # Only help and mistakes need all of the commands.
+    make_app(arguments[:1] if arguments and arguments[0] in COMMANDS else COMMANDS)(arguments, prog_name="woodstar")
+
+
+def make_app(commands: Sequence[str]) -> typer.Typer:
     app = typer.Typer(
         help="Run dense and Mixture-of-Experts language models, and ranking models, on a CPU.",
         no_args_is_help=True,
@@ -36,10 +42,9 @@ def run_command(arguments: list[str]) -> None:
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
     )
     app.callback()(_common_options)
-    # Only help and mistakes need all of the commands.
-    for command in arguments[:1] if arguments and arguments[0] in COMMANDS else COMMANDS:
+    for command in commands:
         app.add_typer(import_module(f"woodstar.cli.{command}").app)
-    app(arguments, prog_name="woodstar")
+    return app
 
 
 def _show_version(wanted: bool) -> None:

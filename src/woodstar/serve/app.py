@@ -30,6 +30,16 @@ _PAGE_HEADERS = {
 
 
 def make_app(site: Site, *, on_loopback: bool) -> ASGIApp:
+    settings = site.settings
+    app: ASGIApp = _Refuse(Router(all_routes(site), redirect_slashes=False))
+    if settings.api_key is not None:
+        app = CheckKey(app, settings.api_key, {*HEALTH_PATHS, *_PAGE})
+    if settings.origins:  # outside the key, which a browser's preflight never has
+        app = CORSMiddleware(app, settings.origins, ["GET", "POST"], ["*"], allow_private_network=True)
+    return Observe(CheckCaller(app, settings, on_loopback), site.metrics)
+
+
+def all_routes(site: Site) -> list[Route]:
     async def health(request: Request) -> Response:
         """A worker takes no connection until its models are warm. KServe's answers are named as their paths."""
         last = request.scope["path"].rpartition("/")[2]
@@ -57,13 +67,7 @@ def make_app(site: Site, *, on_loopback: bool) -> ASGIApp:
         from woodstar.serve.ranking.routes import ranking_routes
 
         routes[:0] = ranking_routes(site, site.catalog.ranking)
-    settings = site.settings
-    app: ASGIApp = _Refuse(Router(routes, redirect_slashes=False))
-    if settings.api_key is not None:
-        app = CheckKey(app, settings.api_key, {*HEALTH_PATHS, *_PAGE})
-    if settings.origins:  # outside the key, which a browser's preflight never has
-        app = CORSMiddleware(app, settings.origins, ["GET", "POST"], ["*"], allow_private_network=True)
-    return Observe(CheckCaller(app, settings, on_loopback), site.metrics)
+    return routes
 
 
 class _Refuse:
