@@ -76,7 +76,8 @@ def merge_table(merges: NDArray[np.int64]) -> tuple[bytes, bytes]:
 
 def trie(entries: Mapping[bytes, tuple[int, int]]) -> bytes:
     """The nodes, breadth first, of a trie that maps each key to an id and flags."""
-    keys, nodes = sorted(entries), []
+    keys = sorted(entries)
+    nodes: list[bytes] = []
     # A node is its byte, its depth, and the run of the keys that pass through it. The root has every byte as a child.
     waiting = deque([(0, 0, 0, len(keys))])
     while waiting:
