@@ -1,5 +1,6 @@
 """Users' patterns: what matches, what wins, and what is refused."""
 
+import tracemalloc
 from dataclasses import replace
 
 import numpy as np
@@ -154,3 +155,22 @@ def test_a_pattern_with_roots_is_checked_on_positive_numbers():
         compile_with(roots, lambda g, x: g.sum(g.sqrt(x), 1) * 2.0, "float32")
     with pytest.raises(WoodstarError, match="`when` of the pattern roots raised ValueError"):
         compile_with(roots, roots, "float32", when=lambda x: np.ones(2))
+
+
+def test_a_pattern_over_a_large_table_is_checked_in_a_part_of_its_memory():
+    def doubled(g, table, ids):
+        return g.take(table, ids) + g.take(table, ids)
+
+    def compile_as(replacement):
+        pattern = Pattern(doubled, replace=replacement, inputs=[("float32", [9, 4]), ("int64", [None])])
+        entry = entry_of(lambda g, x: doubled(g, g.weight("t", np.float32, (100_000, 256)), x), x=(np.int64, None))
+        compile_entries([entry], patterns=[pattern])
+
+    tracemalloc.start()
+    try:
+        compile_as(lambda g, table, ids: g.take(table, ids) * 2)
+        assert tracemalloc.get_traced_memory()[1] < 100_000 * 256 * 4 / 10
+    finally:
+        tracemalloc.stop()
+    with pytest.raises(WoodstarError, match="is wrong"):
+        compile_as(lambda g, table, ids: g.take(table, ids // 2 * 2) * 2)

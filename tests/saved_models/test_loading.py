@@ -155,7 +155,7 @@ HUGE = node("c", "Const", value={"tensor": {"dtype": 1, "tensor_shape": shape([2
     [
         ([node("y", "Neg", "missing")], "uses the node 'missing', which it lacks"),
         ([node("a", "Neg", "b"), node("b", "Neg", "a"), node("y", "Neg", "a")], "depends on itself"),
-        ([node("y", "f", "x")], "is recursive"),
+        ([node("y", "f", "x")], "or a function is recursive"),
         ([node("a", "Neg", "x"), node("y", "Neg", "a:1")], "no result 1"),
         ([node("y", "Mul", "x")], "not what the op takes"),
         ([node("v", "VariableV2"), node("y", "Mul", "x", "v")], "must be frozen"),

@@ -41,6 +41,7 @@ from woodstar.runtime import _native
 from woodstar.runtime.plan import DTYPES, Plan, Weight
 from woodstar.runtime.plan_file import encode_plan
 from woodstar.runtime.selection import Choices, ProductShape
+from woodstar.store.space import available_memory
 
 Pass: TypeAlias = Callable[[Entry], list[str] | None]  # which may give its near misses
 Values: TypeAlias = Mapping[str, Extent | NDArray[Any]]
@@ -98,7 +99,8 @@ class Compiled:
                 x.read().reshape(-1).view(np.uint8) if isinstance(x, Extent) else x
                 for x in _bound(self.prepare, values)
             ]
-            results = _native.Context(_native.Program(encode_plan(self.prepare), weights), 1).call(entry.name, [])
+            program = _native.Program(encode_plan(self.prepare), weights)
+            results = _native.Context(program, 1, most_bytes=available_memory()).call(entry.name, [])
             values |= {port.name: result for port, result in zip(entry.outputs, results, strict=True)}
         return _bound(self.plan, values)
 

@@ -68,7 +68,7 @@ class _Proof:
     def __init__(self, entry: core.Entry) -> None:
         self._sizes: dict[str, Size] = {}
         self._joined: dict[SSAValue, _Joined] = {}
-        self._counts: list[Size] = [_ROWS]
+        self._counts: dict[str, Size] = {_MORE_ROWS: _ROWS}  # by the one symbol in each
         self.merging = self._suppose(entry)
         for op in entry.ops:
             self._follow(op)
@@ -90,7 +90,7 @@ class _Proof:
         for x in entry.block.args:
             if name := symbol_name((shape_of(x) or (0,))[0]):
                 self._sizes.setdefault(name, _ROWS)
-        roles = []
+        roles, numbers = [], {count: number for number, count in enumerate(self._counts.values())}
         for x in entry.block.args:
             if shape_of(x) == (2,) and element_of(x) in INTEGERS:
                 self._joined[x] = _Joined(0, _ROWS, "shape")
@@ -99,13 +99,13 @@ class _Proof:
             count, (role, items) = self._count_along(x, 0), pointers.get(x, (None, 0))
             _need(self._shape(x)[0] == count and (role != "offsets" or (count, len(shape_of(x))) == (_ROWS, 1)))
             self._joined[x] = _Joined(0, count, role, items)
-            roles.append((role or "values", self._counts.index(items or count)))
+            roles.append((role or "values", numbers[items or count]))
         _need(("values", 0) in roles or any(role in ("offsets", "shape") for role, _ in roles))
         return tuple(roles)
 
     def _new_count(self) -> Size:
-        self._counts.append(symbol(f"{_OURS}items_{len(self._counts)}"))
-        return self._counts[-1]
+        name = f"{_OURS}items_{len(self._counts)}"
+        return self._counts.setdefault(name, symbol(name))
 
     def _size(self, size: Size) -> Size:
         return substitute(size, self._sizes)
@@ -121,7 +121,7 @@ class _Proof:
     def _count_along(self, x: SSAValue, axis: int) -> Size:
         _need(self._varying_axis(x) == axis)
         size = self._shape(x)[axis]
-        counts = [count for count in self._counts if symbols_in([count]) <= symbols_in([size])]
+        counts = [self._counts[name] for name in symbols_in([size]) if name in self._counts]
         _need(len(counts) == 1 and _is_fixed(factor := size // counts[0]) and factor * counts[0] == size)
         return counts[0]
 

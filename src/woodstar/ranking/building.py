@@ -1,11 +1,14 @@
 """The cold start: from a model's own files to a plan with its weights. Only a miss in the cache imports it."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
 from woodstar.compiler.entries import Compiled, compile_entries
 from woodstar.compiler.explanation import Explanation
 from woodstar.compiler.frontends.imported import Imported
+from woodstar.compiler.frontends.limits import TooLarge
 from woodstar.errors import WoodstarError
 from woodstar.ranking.extra import needing_extra
 from woodstar.ranking.prepared import Prepared
@@ -18,19 +21,33 @@ from woodstar.store.ranking_names import ranking_format
 
 
 def build(path: Path, recipe: Recipe, tuned: Choices) -> Prepared:
-    imported = _import_model(path, recipe.ops)
-    files = {file: file_identity(file) for file in imported.files}
-    compiled = _compile(imported, recipe, tuned)
-    plan, weights = compiled.plan, compiled.bind(imported.weights)
+    with _within_limits(path):
+        imported = _import_model(path, recipe.ops)
+        files = {file: file_identity(file) for file in imported.files}
+        compiled = _compile(imported, recipe, tuned)
+        plan, weights = encode_plan(compiled.plan), compiled.bind(imported.weights)
     signatures = {name: replace(one, merging=compiled.merging.get(name)) for name, one in imported.signatures.items()}
-    return Prepared(encode_plan(plan), signatures, weights, files, plan.sources, list(compiled.products))
+    return Prepared(plan, signatures, weights, files, compiled.plan.sources, list(compiled.products))
 
 
 def describe(path: Path, recipe: Recipe, tuned: Choices, *, ir: bool, explain: bool) -> str:
     """The IR after the passes, or what they did, or both."""
     explanation = Explanation()
-    compiled = _compile(_import_model(path, recipe.ops), recipe, tuned, explanation)
+    with _within_limits(path):
+        compiled = _compile(_import_model(path, recipe.ops), recipe, tuned, explanation)
     return "\n\n".join(([compiled.ir()] if ir else []) + [explanation.text(compiled.entries, compiled.plan)] * explain)
+
+
+@contextmanager
+def _within_limits(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except TooLarge as error:
+        raise WoodstarError(f"{path} is beyond Woodstar's limits: {error}.") from None
+    except RecursionError:
+        raise WoodstarError(f"{path} can't be compiled: its values depend on each other too deeply.") from None
+    except MemoryError:
+        raise WoodstarError(f"{path} can't be compiled: that needs more memory than there is.") from None
 
 
 def _compile(imported: Imported, recipe: Recipe, tuned: Choices, explanation: Explanation | None = None) -> Compiled:

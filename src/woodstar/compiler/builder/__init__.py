@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike
 from xdsl.ir import Region
 
 from woodstar.compiler.builder.control import Control
-from woodstar.compiler.builder.graph import as_dtype, verified
+from woodstar.compiler.builder.graph import as_dtype, piece_count, verified
 from woodstar.compiler.builder.tensor import STRING, Tensor, TensorLike
 from woodstar.compiler.ir.core import Entry, Weight
 from woodstar.compiler.ir.op import Op, Yield
@@ -21,7 +21,7 @@ from woodstar.compiler.ir.types import ELEMENTS, TensorType
 from woodstar.compiler.passes.remove_dead_code import remove_dead_code
 from woodstar.errors import WoodstarError
 
-__all__ = ["STRING", "Builder", "EntryBuilder", "Size", "Tensor", "TensorLike"]
+__all__ = ["STRING", "Builder", "EntryBuilder", "Size", "Tensor", "TensorLike", "piece_count"]
 
 
 class Builder(Control):

@@ -22,6 +22,15 @@ from woodstar.compiler.ir.views import Bitcast
 from woodstar.errors import WoodstarError
 from woodstar.runtime.plan import DTYPES
 
+# Of a size that arithmetic on shapes gives. A longer one is left to the run, since each squaring would double it.
+_LONGEST_FOLDED = 2000
+
+
+def _is_small(size: Size) -> bool:
+    if not isinstance(size, Polynomial):
+        return abs(size) <= 2**64
+    return len(repr(size)) <= _LONGEST_FOLDED and all(-(2**63) <= factor < 2**63 for _, factor in size.terms)
+
 
 def _is_less(a: Size, b: Size) -> bool | None:
     low, high = bounds(a - b)
@@ -245,4 +254,5 @@ class Arithmetic(Graph):
         if function not in _OF_SIZES or dtype not in (BOOL, INT32, INT64):
             return None
         results = np.asarray(np.frompyfunc(_OF_SIZES[function], len(arrays), 1)(*arrays), object)
-        return None if any(item is None for item in results.flat) else self._from_known(results, dtype)
+        is_known = all(item is not None and _is_small(item) for item in results.flat)
+        return self._from_known(results, dtype) if is_known else None

@@ -14,11 +14,12 @@ from woodstar.compiler.ir.op import Yield
 from woodstar.compiler.ir.sizes import Shape, Size, greatest, is_negative, least, symbol, symbols_in
 from woodstar.compiler.ir.types import ELEMENTS, TensorType
 from woodstar.errors import WoodstarError
-from woodstar.runtime.plan import MAX_TRIPS
+from woodstar.runtime.plan import MAX_NESTING, MAX_TRIPS
 
 Branch: TypeAlias = Callable[[], Sequence[TensorLike]]
 Body: TypeAlias = Callable[[Tensor, list[Tensor]], tuple[TensorLike, Sequence[TensorLike], Sequence[TensorLike]]]
 
+MAX_NESTED_LOOPS = 8  # a body is traced two or more times for each time that the one around it is
 # A loop that would go on for this long fails its run.
 _ENDLESS = f"A loop needs {MAX_TRIPS:,} iterations or more."
 
@@ -142,7 +143,7 @@ class Control(Products):
             trace.scope.block.drop_all_references()
 
     def _trace(self, body: Body, start: list[Tensor], changing: dict[int, set[int]]) -> _Trace:
-        scope, first_symbol, given = Scope(), len(self._symbols), list(start)
+        scope, first_symbol, given = Scope(is_loop=True), len(self._symbols), list(start)
         index = self._tensor(symbol(self._new_symbol()))
         shapes = {
             i: tuple(symbol(self._new_symbol()) if axis in axes else size for axis, size in enumerate(start[i].shape))
@@ -169,6 +170,10 @@ class Control(Products):
 
     @contextmanager
     def _inside(self, scope: Scope) -> Iterator[None]:
+        if len(self._scopes) > MAX_NESTING:
+            raise WoodstarError(f"Branches and loops nest at most {MAX_NESTING} deep, each case within the one before.")
+        if sum(each.is_loop for each in (*self._scopes, scope)) > MAX_NESTED_LOOPS:
+            raise WoodstarError(f"Loops nest at most {MAX_NESTED_LOOPS} deep.")
         self._scopes.append(scope)
         try:
             yield

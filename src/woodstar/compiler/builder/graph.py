@@ -16,7 +16,7 @@ from woodstar.compiler.ir.core import Constant, Reshape
 from woodstar.compiler.ir.interpreter import fold
 from woodstar.compiler.ir.op import Op
 from woodstar.compiler.ir.settings import Frozen
-from woodstar.compiler.ir.sizes import SIGNED, Polynomial, Shape, Size, greatest, is_negative, product
+from woodstar.compiler.ir.sizes import MAX_DIMENSION, SIGNED, Polynomial, Shape, Size, greatest, is_negative, product
 from woodstar.compiler.ir.types import ELEMENTS, Array, TensorType, as_bytes, tensor_type
 from woodstar.errors import WoodstarError
 from woodstar.runtime.plan import DTYPES
@@ -29,6 +29,7 @@ INT32, INT64, FLOAT32, BOOL = DTYPES["i32"], DTYPES["i64"], DTYPES["f32"], DTYPE
 MOST_SIZES = 16
 # A size whose text is longer gets a symbol of its own, so that no chain of ops makes sizes grow without bound.
 _LONGEST_SIZE = 160
+MAX_PIECES = 10_000  # that one tensor is cut into: a number in a file decides that, and each piece is an op
 
 
 class Emitted(NamedTuple):
@@ -42,6 +43,7 @@ class Scope:
 
     block: Block = field(default_factory=Block)
     emitted: dict[Hashable, Emitted] = field(default_factory=dict)
+    is_loop: bool = False
 
 
 @contextmanager
@@ -72,6 +74,12 @@ def normal_axes(axes: int | Sequence[int] | Array, rank: int) -> list[int]:
     if len(set(found)) < len(found):
         raise WoodstarError(f"The axes {axes} name one twice.")
     return found
+
+
+def piece_count(count: int) -> int:
+    if count > MAX_PIECES:
+        raise WoodstarError(f"A tensor can be cut into at most {MAX_PIECES:,} pieces, not {count:,}.")
+    return count
 
 
 def _leaves(value: Any) -> Iterator[Any]:
@@ -228,6 +236,8 @@ class Graph:
 
     def _wrap(self, value: SSAValue, scope: Scope) -> Tensor:
         type = tensor_type(value)
+        if any(isinstance(size, int) and size > MAX_DIMENSION for size in type.shape):
+            raise WoodstarError(f"An axis has at most {MAX_DIMENSION:,} places, but a shape is {list(type.shape)}.")
         tensor = Tensor(self._whole, DTYPES[type.computed_element], type.shape)
         tensor._ssa, tensor._scope = value, scope
         if all(isinstance(size, int) or len(repr(size)) <= _LONGEST_SIZE for size in type.shape):

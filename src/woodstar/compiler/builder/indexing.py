@@ -8,6 +8,7 @@ from woodstar.compiler.builder.graph import BOOL, INT32, INT64, normal_axis
 from woodstar.compiler.builder.reductions import Reductions
 from woodstar.compiler.builder.tensor import STRING, SizeLike, Tensor, TensorLike
 from woodstar.compiler.ir.core import Gather
+from woodstar.compiler.ir.interpreter import worth_folding
 from woodstar.compiler.ir.sizes import Shape, Size, greatest, is_negative, product
 from woodstar.compiler.ir.sparse import Nonzero, Scatter
 from woodstar.compiler.ir.types import with_size
@@ -30,7 +31,8 @@ class Indexing(Reductions):
             return self.transpose(picked, axes)
         if x._known is not None and ids.value is not None:
             size = x._known.shape[axis]
-            if np.all((ids.value >= -size * wrap) & (ids.value < size)):
+            is_small = worth_folding(product(with_size(x.shape, axis, ids.size)), [x._known, ids.value])
+            if is_small and np.all((ids.value >= -size * wrap) & (ids.value < size)):
                 return self._from_known(x._known.take(ids.value, axis), x.dtype)
         rows = self._one(Gather, x, self._view(ids, (ids.size,)), axis=axis, wrap=int(wrap))
         return self._view(rows, with_size(x.shape, axis, *ids.shape))

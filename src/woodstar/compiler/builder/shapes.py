@@ -2,15 +2,17 @@
 
 from collections.abc import Sequence
 from itertools import accumulate
+from math import prod
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from woodstar.compiler.builder.arithmetic import Arithmetic
-from woodstar.compiler.builder.graph import INT64, MOST_SIZES, normal_axes, normal_axis, verified
+from woodstar.compiler.builder.graph import INT64, MOST_SIZES, normal_axes, normal_axis, piece_count, verified
 from woodstar.compiler.builder.tensor import ShapeLike, SizeLike, Tensor, TensorLike
 from woodstar.compiler.ir.core import broadcast
+from woodstar.compiler.ir.interpreter import worth_folding
 from woodstar.compiler.ir.sizes import MAX_DIMENSION, Shape, Size, bounds, greatest, is_negative, product
 from woodstar.compiler.ir.types import Array, with_size
 from woodstar.compiler.ir.views import Broadcast, Concat, Iota, Slice, Transpose, python_slice
@@ -100,7 +102,7 @@ class Shapes(Arithmetic):
         if (1,) * (len(sizes) - x.ndim) + x.shape == sizes:
             return self._view(x, sizes)
         fixed = [size for size in sizes if isinstance(size, int)]
-        if x._known is not None and x.size == 1 and x.ndim <= len(fixed) == len(sizes) and np.prod(fixed) <= MOST_SIZES:
+        if x._known is not None and x.size == 1 and x.ndim <= len(fixed) == len(sizes) and prod(fixed) <= MOST_SIZES:
             return self._from_known(np.broadcast_to(x._known, fixed), x.dtype)
         return self._one(Broadcast, x, shape=sizes)
 
@@ -171,9 +173,9 @@ class Shapes(Arithmetic):
         if (start, length, step) == (0, x.shape[axis], 1):
             return x
         if x._known is not None and isinstance(start, int) and isinstance(length, int):
-            places = start + step * np.arange(length)
-            if np.all((places >= 0) & (places < x._known.shape[axis])):
-                return self._from_known(x._known.take(places, axis), x.dtype)
+            places = range(start, start + step * length, step)
+            if all(0 <= end < x._known.shape[axis] for end in (*places[:1], *places[-1:])):
+                return self._from_known(x._known.take(np.fromiter(places, np.intp), axis), x.dtype)
         return self._one(Slice, x, axis=axis, start=start, length=length, step=step)
 
     def flip(self, x: TensorLike, axis: int | Sequence[int]) -> Tensor:
@@ -186,7 +188,8 @@ class Shapes(Arithmetic):
         """Into so many equal pieces, or into pieces of these sizes, of which one may be -1."""
         x = self._tensor(x)
         size = x.shape[normal_axis(axis, x.ndim)]
-        lengths = [size // max(sizes, 1)] * sizes if isinstance(sizes, int) else list(self.sizes(sizes))
+        lengths = [size // max(sizes, 1)] * piece_count(sizes) if isinstance(sizes, int) else list(self.sizes(sizes))
+        piece_count(len(lengths))
         lengths = [size - sum(lengths) - 1 if length == -1 else length for length in lengths]
         self.same_size(sum(lengths), size, "pieces' total and the size that is split")
         starts = accumulate(lengths, initial=0)
@@ -213,7 +216,8 @@ class Shapes(Arithmetic):
     def _known_pieces(self, pieces: Sequence[Tensor]) -> list[Array] | None:
         """Data that joins sizes is a size too. Reading it as one keeps the others known."""
         if all(x.value is not None for x in pieces):
-            return [x.value for x in pieces if x.value is not None]
+            arrays = [x.value for x in pieces if x.value is not None]
+            return arrays if worth_folding(sum(x.size for x in arrays), arrays) else None
         total = sum(x.size for x in pieces)
         has_sizes = any(x._known is not None and x.value is None for x in pieces)
         if not has_sizes or not isinstance(total, int) or total > MOST_SIZES:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from woodstar.compiler.builder.graph import INT64
+from woodstar.compiler.builder.graph import INT64, piece_count
 from woodstar.compiler.builder.indexing import Indexing
 from woodstar.compiler.builder.tensor import SizeLike, Tensor, TensorLike
 from woodstar.compiler.ir.sparse import FillEmptyRows, Partition, Segment, Stitch, Unique
@@ -57,7 +57,7 @@ class Sparse(Indexing):
 
     def partition(self, data: TensorLike, parts: TensorLike, count: int) -> list[Tensor]:
         """For each number below `count`, the rows of `data` that have it in `parts`."""
-        return list(self._emit(Partition, *self._rows(data, parts), fresh=count).tensors)
+        return list(self._emit(Partition, *self._rows(data, parts), fresh=piece_count(count)).tensors)
 
     def stitch(self, indices: Sequence[TensorLike], data: Sequence[TensorLike]) -> Tensor:
         """Puts each tensor's rows at the places that its indices give. Later ones win, and gaps are zeros."""

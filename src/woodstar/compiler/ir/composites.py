@@ -37,7 +37,7 @@ class RmsNorm(LastAxisOp):
         return [rms_norm(operands[0], operands[1], self.epsilon)]
 
 
-def _softmax(x: Array) -> Array:
+def softmax(x: Array) -> Array:
     powers = np.exp(x - x.max(axis=-1, keepdims=True, initial=-np.inf))
     return np.asarray(powers / powers.sum(axis=-1, keepdims=True))
 
@@ -50,7 +50,7 @@ class Softmax(LastAxisOp):
         return [TensorType.of(float_shape(self.operands[0]))]
 
     def evaluate(self, environment: Environment, *operands: Any) -> Sequence[Array]:
-        return [_softmax(operands[0])]
+        return [softmax(operands[0])]
 
 
 class WeightedSum(Op):
@@ -210,7 +210,7 @@ def _attend(cache: SSAValue, q: Array, at: Array, history: History, scale: float
     scores = np.where(visible, q.swapaxes(0, 1) @ keys.swapaxes(1, 2) * scale, -np.inf)  # [h, t, length]
     if sinks is not None:
         scores = np.concatenate([scores, np.broadcast_to(sinks[:, None, None], (*scores.shape[:2], 1))], axis=-1)
-    return np.asarray(_softmax(scores)[..., : len(history.keys)] @ values).swapaxes(0, 1)
+    return np.asarray(softmax(scores)[..., : len(history.keys)] @ values).swapaxes(0, 1)
 
 
 class Attention(Op):

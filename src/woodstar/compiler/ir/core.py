@@ -301,7 +301,8 @@ class Gather(Op):
 
     def evaluate(self, environment: Environment, *operands: Any) -> Sequence[Array]:
         table, ids = operands
-        return [table.take(check_indices(ids, table.shape[self.axis], bool(self.wrap)), self.axis)]
+        before = (slice(None),) * (self.axis % table.ndim)  # `take` would copy a table that is not contiguous
+        return [table[*before, check_indices(ids, table.shape[self.axis], bool(self.wrap))]]
 
     def row_operands(self) -> Sequence[int]:
         return [] if self.axis else [1]

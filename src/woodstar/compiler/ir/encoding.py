@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from xdsl.ir import Attribute
 
-from woodstar.compiler.ir.composites import _softmax, check_norm, rms_norm
+from woodstar.compiler.ir.composites import check_norm, rms_norm, softmax
 from woodstar.compiler.ir.core import LastAxisOp
 from woodstar.compiler.ir.op import Array, Environment, Op, Setting
 from woodstar.compiler.ir.types import TensorType, element_of, float_shape, index_shape, require
@@ -77,5 +77,5 @@ class SegmentAttention(Op):
             for bias in operands[4:]:
                 places, reach = np.arange(stop - start), len(bias) // 2
                 scores += bias.T[:, reach + np.clip(places - places[:, None], -reach, reach)]
-            mixed[start:stop] = (_softmax(scores) @ v).swapaxes(0, 1)
+            mixed[start:stop] = (softmax(scores) @ v).swapaxes(0, 1)
         return [mixed]

@@ -193,3 +193,6 @@ class Cross(Op):
             raise WoodstarError(f"A cross of features has more than {MAX_CROSSES} items.")
         picks = np.array([pick for row in bags for pick in product(*row)], np.int64).reshape(-1, len(operands))
         return [*bag_arrays(lengths), *picks.T]
+
+    def expansion(self, *operands: Array) -> Size:
+        return self.rows + prod(map(len, operands))

@@ -14,6 +14,9 @@ from woodstar.errors import WoodstarError
 
 # A constant of more elements is made only from as many, since it goes into the plan.
 _MOST_FOLDED = 4096
+# And beyond this only from one constant that is as large, or each of a chain of concats could double it.
+_MOST_JOINED = 1 << 16
+_MOST_FOLDED_TEXT = 1 << 20  # bytes
 
 
 def evaluate_block(block: Block, environment: Environment, arguments: Sequence[Any]) -> list[Any]:
@@ -43,13 +46,17 @@ class Folded(NamedTuple):
 
 
 def worth_folding(elements: Size, operands: Sequence[Array]) -> bool:
-    return not isinstance(elements, int) or elements <= max(_MOST_FOLDED, sum(x.size for x in operands))
+    sizes = [x.size for x in operands]
+    return not isinstance(elements, int) or elements <= max(_MOST_FOLDED, min(sum(sizes), _MOST_JOINED), *sizes)
 
 
 def fold(op: Op, operands: Sequence[Array]) -> Folded | None:
     """An op's results for constant operands. None if they depend on a run, are too large, or would fail it."""
     elements = sum(product(shape_of(result)) for result in op.results)
     if not op.symbols.issubset(op.binds) or not worth_folding(elements // max(len(op.results), 1), operands):
+        return None
+    text = sum(sum(map(len, x.flat)) for x in operands if x.dtype == object)
+    if text > _MOST_FOLDED_TEXT or not worth_folding(op.expansion(*operands), operands):
         return None
     environment = Environment()
     try:

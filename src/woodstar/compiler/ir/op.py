@@ -86,6 +86,10 @@ class Op(Operation):
         """The op's meaning: its results' values."""
         raise NotImplementedError
 
+    def expansion(self, *operands: Array) -> Size:
+        """About how much it makes of these values, if that may be far more than they are and no type shows it."""
+        return 0
+
     @property
     def exact(self) -> bool:
         """Whether `evaluate` in f32 gives the very bits that any kernel would."""

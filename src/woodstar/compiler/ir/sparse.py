@@ -161,6 +161,9 @@ class FillEmptyRows(_Binding):
         order = np.argsort(all_indices[:, 0], kind="stable")
         return [all_indices[order], all_values[order], empty, np.argsort(order)[: len(values)]]
 
+    def expansion(self, *operands: Array) -> Size:
+        return self.rows * operands[0].shape[1]
+
     @property
     def suspects(self) -> Sequence[SSAValue]:
         return self.operands[:1]
@@ -206,6 +209,10 @@ class Stitch(_Binding):
         result = np.full((ids.max(initial=-1) + 1, *data.shape[1:]), b"" if data.dtype == object else 0, data.dtype)
         result[check_indices(ids, len(result))] = data
         return [result]
+
+    def expansion(self, *operands: Array) -> Size:
+        ids, data = operands
+        return (int(ids.max(initial=-1)) + 1) * data[:1].size
 
     @property
     def suspects(self) -> Sequence[SSAValue]:

@@ -167,3 +167,6 @@ class JoinStrings(Op):
             raise WoodstarError("The counts of the strings to join don't add up to their number.")
         spans = pairwise(accumulate(counts, initial=0))
         return [string_array([separator.join(strings[start:end]) for start, end in spans], (-1,))]
+
+    def expansion(self, *operands: Array) -> Size:
+        return operands[0].size * operands[2].size

@@ -17,8 +17,7 @@ from woodstar.compiler.lowering.clusters import Cluster, ops_of
 from woodstar.compiler.lowering.dispatch import Lowered
 from woodstar.compiler.lowering.general import rows_of
 from woodstar.compiler.lowering.regions import region_call
-from woodstar.errors import WoodstarError
-from woodstar.runtime.plan import MAX_CALL_PARAMETERS, MAX_NESTING, Call, Clusters, Operand, Repeat, Size, Stage, Task
+from woodstar.runtime.plan import MAX_CALL_PARAMETERS, Call, Clusters, Operand, Repeat, Size, Stage, Task
 
 Steps = Iterator["Call | Stage"]
 
@@ -40,7 +39,6 @@ def copy(source: Operand, target: Operand) -> Steps:
 class Blocks:
     def __init__(self, buffers: Buffers, lower_op: Callable[[Op, Buffers], Lowered], advice: Callable[[Op], str]):
         self._buffers, self._lower_op, self._advice = buffers, lower_op, advice
-        self._depth = 0
 
     def steps(self, block: Block) -> Steps:
         """All but the yield."""
@@ -82,11 +80,7 @@ class Blocks:
         return [replace(call, advice=advice) if advice and call.advice is None else call for call in calls]
 
     def _region(self, block: Block, ending: Callable[[], Steps]) -> tuple[Stage, ...]:
-        if self._depth == MAX_NESTING:
-            raise WoodstarError(f"Branches and loops may nest at most {MAX_NESTING} deep.")
-        self._depth += 1
         stages = as_stages(self.steps(block)) + as_stages(ending())
-        self._depth -= 1
         assert block.last_op is not None
         self._buffers.finish(block.last_op)
         return stages

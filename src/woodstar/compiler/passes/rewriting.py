@@ -45,16 +45,20 @@ class Substitution:
     def __init__(self) -> None:
         self._values: dict[str, Size] = {}
         self._done: dict[Size, Size] = {}
+        self._done_with: dict[str, list[Size]] = defaultdict(list)  # by each symbol in them
 
     def add(self, values: Mapping[str, Size]) -> None:
         self._values.update(values)
-        self._done = {size: new for size, new in self._done.items() if symbols_in([size]).isdisjoint(values)}
+        for size in (size for name in values for size in self._done_with.pop(name, ())):
+            self._done.pop(size, None)
 
     def __call__(self, size: Size) -> Size:
         if not isinstance(size, Polynomial) or self._values.keys().isdisjoint(size.symbols):
             return size
         if size not in self._done:
             self._done[size] = substitute(size, self._values)
+            for name in size.symbols:
+                self._done_with[name].append(size)
         return self._done[size]
 
     def retype(self, values: Iterable[SSAValue]) -> None:

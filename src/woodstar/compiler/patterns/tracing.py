@@ -2,9 +2,11 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from math import prod
 from typing import Any, NamedTuple, cast
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from xdsl.ir import SSAValue
 
 from woodstar.compiler.builder import EntryBuilder, Tensor
@@ -43,6 +45,7 @@ _TRIALS = (
     _Trial(16, False, 100.0),
     _Trial(16, False, 1.0, integer_bits=30),
 )
+_MOST_DRAWN = 1 << 22  # elements of one input
 _TOLERANCE = 1e-5  # of the largest expected value
 
 
@@ -174,8 +177,11 @@ def check_equal(pattern: Pattern, original: Traced, replacement: Traced) -> None
 
 def _random(random: np.random.Generator, element: str, shape: tuple[int, ...], trial: _Trial, most: int) -> Array:
     if element in ("f32", "f64"):
-        floats = random.normal(0, trial.spread, shape)
-        return np.asarray(np.abs(floats) if trial.positive else floats)
+        is_table = len(shape) > 1 and prod(shape) > _MOST_DRAWN
+        # Each row of a table starts one place after the row before, so it takes about a column's memory.
+        floats = random.normal(0, trial.spread, shape[0] + prod(shape[1:]) if is_table else shape)
+        floats = np.asarray(np.abs(floats) if trial.positive else floats)
+        return sliding_window_view(floats, prod(shape[1:]))[: shape[0]].reshape(shape) if is_table else floats
     if element == "string":
         return np.array([b"", b"a", b"b\0", b"a longer word"], object)[random.integers(4, size=(*shape, 1))][..., 0]
     if trial.integer_bits and element != "bool":

@@ -7,6 +7,7 @@ import numpy as np
 from woodstar.compiler.builder import Builder, Tensor
 from woodstar.compiler.frontends.onnx.table import Integers, fixed, is_known, known
 from woodstar.compiler.frontends.problems import Unsupported
+from woodstar.runtime.plan import MAX_RANK
 
 
 def axis_marks(g: Builder, axes: Integers, rank: int) -> Tensor:
@@ -28,6 +29,8 @@ def for_axes(g: Builder, axes: Integers, rank: int, lower: Callable[[list[int]],
     """What `lower` makes of the axes. If they are not known yet, there is a branch for each set that they may be."""
     if is_known(axes):
         return lower(known(axes, "axes"))
+    if rank > MAX_RANK:
+        raise Unsupported(f"a tensor has at most {MAX_RANK} axes")
     marks = axis_marks(g, axes, rank)
     count, is_named = fixed(marks.shape[0], "the number of its axes"), g.any(marks, 0)
     if count > rank:

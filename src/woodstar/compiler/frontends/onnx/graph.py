@@ -10,13 +10,12 @@ from typing import Any
 from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, TypeProto, defs, helper
 
 from woodstar.compiler.builder import Builder, Tensor
+from woodstar.compiler.frontends.limits import Body, NodeCounter, require_depth, require_nodes
 from woodstar.compiler.frontends.onnx.table import DEFINED_BY_ONNX, OPS, Lowering
 from woodstar.compiler.frontends.onnx.tensors import Tensors, code_of
 from woodstar.compiler.frontends.problems import Problems, Unsupported
 from woodstar.compiler.frontends.user_ops import UserOps, call_user_op
 
-MAX_NESTING = 32  # of subgraphs and function calls
-MAX_NODES = 2_000_000  # after functions are expanded
 # From here on, an older form of an op either means the same or has an attribute that its entry refuses.
 OLDEST_OPSET = 9
 PROMISED_OPSET = 13
@@ -60,6 +59,7 @@ class Walker:
         self._functions = {(each.domain, each.name, each.overload): each for each in model.functions}
         self._surveyed: set[int] = set()
         self._nodes = 0
+        NodeCounter(self._bodies_in).count((None, model.graph.node))
 
     def graph(self, graph: GraphProto, frame: Frame) -> list[Any]:
         results = [port.name for port in graph.output]
@@ -76,12 +76,11 @@ class Walker:
         return self._walk(nodes, results, frame)
 
     def _walk(self, nodes: Sequence[NodeProto], results: Iterable[str], frame: Frame) -> list[Any]:
-        if frame.depth > MAX_NESTING:
-            raise Unsupported(f"subgraphs and functions nest more than {MAX_NESTING} deep")
+        # They were counted, but a loop's body is read several times, and a call may pass a subgraph on.
+        self._nodes += len(nodes)
+        require_nodes(self._nodes)
+        require_depth(frame.depth)
         for node in nodes:
-            self._nodes += 1
-            if self._nodes > MAX_NODES:
-                raise Unsupported(f"the model has more than {MAX_NODES:,} nodes")
             outputs: list[Any] = []
             try:
                 with self._problems.at(_type_of(node), _label(node)):
@@ -159,6 +158,12 @@ class Walker:
             if function and id(function) not in self._surveyed:
                 self._surveyed.add(id(function))
                 pending += function.node
+
+    def _bodies_in(self, node: NodeProto) -> Iterator[Body]:
+        if (function := self._function(node)) and not self._user_op(node):
+            yield id(function), function.node
+        for graph in _subgraphs(node):
+            yield None, graph.node
 
     def _has(self, node: NodeProto) -> bool:
         name = _type_of(node)

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from woodstar.compiler.builder import Builder, Size, Tensor
+from woodstar.compiler.builder import Builder, Size, Tensor, piece_count
 from woodstar.compiler.frontends.onnx.table import OPS, axis_of, fixed, known, op
 from woodstar.compiler.frontends.problems import Unsupported
 
@@ -115,4 +115,5 @@ def split(g: Builder, x: Tensor, lengths: Tensor | None = None, *, axis: int = 0
         return Items(tuple(g.split(x, g.sizes(lengths), axis)))
     (step,) = known(lengths, "length")
     whole = fixed(x.shape[axis], "the size that is split")
-    return Items(tuple(g.slice(x, axis, start, start + step) for start in range(0, whole, step)))
+    piece_count(len(starts := range(0, whole, step)))
+    return Items(tuple(g.slice(x, axis, start, start + step) for start in starts))

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from woodstar.compiler.builder import Builder, Size, Tensor
+from woodstar.compiler.builder import Builder, Size, Tensor, piece_count
 from woodstar.compiler.frontends.onnx.axes import axis_marks, by_axis, for_axes
 from woodstar.compiler.frontends.onnx.table import OPS, Integers, axis_of, choose, fixed, is_known, known, op
 from woodstar.compiler.frontends.onnx.tensors import dtype_of
@@ -111,7 +111,7 @@ def split(
     # The last part is the one that may be shorter.
     whole = x.shape[axis_of(axis, x.ndim)]
     part = (whole + num_outputs - 1) // num_outputs
-    return g.split(x, [part] * (num_outputs - 1) + [whole - part * (num_outputs - 1)], axis)
+    return g.split(x, [part] * (piece_count(num_outputs) - 1) + [whole - part * (num_outputs - 1)], axis)
 
 
 @op("Slice")

@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
+from woodstar.compiler.frontends.limits import require_depth
 from woodstar.compiler.frontends.tensorflow.graph import (
     Body,
     BrokenGraph,
@@ -78,6 +79,7 @@ class Graph(Body):
             guards += (_Guard(node.inputs[1]),)
             self._switches.add(node)
         node.depth = len(guards)
+        require_depth(node.depth)
         node = self._rewrite(kind, node, definition) if kind else self._expand(node)
         if guards:
             self._guards[node] = guards

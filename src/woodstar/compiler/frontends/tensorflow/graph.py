@@ -5,13 +5,12 @@ Only what leads to the requested tensors is built, so training and saving ops co
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import count
 from typing import Any, NamedTuple, TypeVar
+
+from woodstar.compiler.frontends import limits
 
 T = TypeVar("T")
 
-MAX_NESTING = 48
-MAX_NODES = 1_000_000
 
 CALLS = ("PartitionedCall", "StatefulPartitionedCall", "BatchFunction")
 CONTROL_FLOW = ("If", "StatelessIf", "Case", "StatelessCase", "While", "StatelessWhile")
@@ -117,18 +116,24 @@ def node_name(reference: str) -> str:
 class Library:
     def __init__(self, functions: Iterable[Any]) -> None:
         self.functions = {function.signature.name: function for function in functions}
-        self._made = count()
+        self._counter, self._made = limits.NodeCounter(self._bodies_in), 0
 
     def count_node(self) -> None:
-        if next(self._made) > MAX_NODES:
-            raise BrokenGraph(f"it has more than {MAX_NODES:,} nodes once its functions are inlined")
+        self._made += 1
+        limits.require_nodes(self._made)
+
+    def _bodies_in(self, node: Any) -> list[limits.Body]:
+        names = [node.op]
+        if node.op in CALLS or node.op in CONTROL_FLOW:
+            names += (function.name for value in node.attr.values() for function in (value.func, *value.list.func))
+        return [(name, self.functions[name].node_def) for name in names if name in self.functions]
 
     def instantiate(self, name: str, arguments: Sequence[Edge], depth: int, nesting: int) -> Region:
         if name not in self.functions:
             raise BrokenGraph(f"it calls the function {name!r:.120}, which it lacks")
-        if nesting > MAX_NESTING:
-            raise BrokenGraph(f"the function {name!r:.120} is recursive, or more than {MAX_NESTING} calls deep")
         function = self.functions[name]
+        limits.require_depth(nesting)
+        limits.require_nodes(self._made + self._counter.count((name, function.node_def), nesting))
         parameters = [parameter.name for parameter in function.signature.input_arg]
         if len(parameters) != len(arguments):
             raise BrokenGraph(f"the function {name!r:.120} gets {len(arguments)} of {len(parameters)} arguments")

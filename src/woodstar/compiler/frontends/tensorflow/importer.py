@@ -18,10 +18,15 @@ from woodstar.compiler.frontends.tensorflow.state import TABLES, VARIABLES, Stat
 from woodstar.compiler.frontends.tensorflow.tables import load_table
 from woodstar.compiler.frontends.tensorflow.weights import Weights
 from woodstar.compiler.frontends.user_ops import UserOps, call_user_op
+from woodstar.compiler.ir.control import Loop
+from woodstar.compiler.ir.core import Entry, Reshape, Weight, nested_ops
 from woodstar.compiler.ir.evaluator import evaluate
+from woodstar.compiler.ir.sizes import product
+from woodstar.compiler.ir.types import shape_of
 from woodstar.formats.tensorflow_schema import type_name
 from woodstar.formats.tensorflow_tensors import HALF_TYPES, Stored, as_array, read_tensor
 
+MAX_SETUP_ELEMENTS = 1 << 28  # of a tensor that fills a table, or a variable without a checkpoint
 # The ops that need more than their inputs and attributes.
 SPECIAL = frozenset({"Const", "Placeholder", "Assert", "If", "Case", "While", *VARIABLES, *TABLES})
 # These change no value, so a table of half precision can go through them as float32 on its way to a Cast.
@@ -110,7 +115,8 @@ class Importer:
             (whole,) = weights.stored.values()
             if whole.shape == tensor.shape:
                 return whole
-        return np.asarray(evaluate(g.finish({"value": tensor}), [], lambda name: as_array(weights.stored[name]))[0])
+        _require_quick(entry := g.finish({"value": tensor}))
+        return np.asarray(evaluate(entry, [], lambda name: as_array(weights.stored[name]))[0])
 
     def attributes(self, node: Node, names: Iterable[str]) -> dict[str, Any]:
         given = node.attributes
@@ -213,6 +219,16 @@ class Importer:
             count = attributes.get(output.number_attr, len(attributes.get(output.type_list_attr, [None])))
             named[output.name] = [result for _, result in zip(range(count), results, strict=False)]
         return named
+
+
+def _require_quick(setup: Entry) -> None:
+    """NumPy computes it, with none of the executor's limits."""
+    ops = list(nested_ops(setup.block))
+    sizes = (product(shape_of(x)) for op in ops if not isinstance(op, Weight | Reshape) for x in op.results)
+    if any(isinstance(size, int) and size > MAX_SETUP_ELEMENTS for size in sizes):
+        raise Unsupported(f"loading it would compute a tensor of over {MAX_SETUP_ELEMENTS:,} elements")
+    if any(isinstance(op, Loop) for op in ops):
+        raise Unsupported("loading it would run a loop")
 
 
 def _listed(results: Any) -> list[Any]:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from google.protobuf.message import DecodeError
 
+from woodstar.compiler.frontends.limits import TooLarge, require_nodes
 from woodstar.compiler.frontends.tensorflow.graph import node_name
 from woodstar.errors import WoodstarError
 from woodstar.formats.protobuf_wire import read_message
@@ -16,6 +17,7 @@ from woodstar.formats.tensor_bundle import Bundle
 from woodstar.formats.tensorflow_schema import MESSAGES, PAYLOADS, type_name
 from woodstar.formats.tensorflow_tensors import as_array, declared_shape, read_tensor
 
+MAX_SIGNATURES = 1000  # each is imported by itself
 INITIALIZERS = ("InitializeTable", "LookupTableImport")
 
 _INIT_SIGNATURE = "__saved_model_init_op"
@@ -78,10 +80,13 @@ def _read_saved_model(path: Path) -> Model:
     if not served:
         raise WoodstarError(f"{path} has no graph with the tag 'serve'. Export the model for serving.")
     meta = min(served, key=lambda graph: len(graph.meta_info_def.tags))  # not one for a GPU or a TPU
+    require_nodes(len(meta.graph_def.node))
     nodes = {node.name: node for node in meta.graph_def.node}
     names = sorted(name for name in meta.signature_def if not name.startswith("__saved_model_"))
     if not names:
         raise WoodstarError(f"{path} has no signature. Export it again with signatures=, or with Keras's export().")
+    if len(names) > MAX_SIGNATURES:
+        raise TooLarge(f"it has over {MAX_SIGNATURES:,} signatures")
     interfaces = {name: _interface(path, meta.signature_def[name], nodes) for name in names}
 
     setup = [meta.saver_def.restore_op_name]
@@ -149,6 +154,7 @@ def _placeholder_default(reference: str, nodes: dict[str, Any]) -> Any:
 def _read_frozen(path: Path) -> Model:
     """With no signature, the placeholders are the inputs, and the nodes that nothing reads are the outputs."""
     graph = read_message(path, MESSAGES["Graph"], payloads=PAYLOADS, kind="frozen TensorFlow graph")
+    require_nodes(len(graph.node))
     read = {node_name(reference) for node in graph.node for reference in node.input}
     interface = Interface()
     for node in graph.node:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from woodstar.compiler.builder import STRING, Builder, Size, Tensor
+from woodstar.compiler.builder import STRING, Builder, Size, Tensor, piece_count
 from woodstar.compiler.frontends.problems import Unsupported
 from woodstar.compiler.frontends.tensorflow.ops.ragged import Packed
 from woodstar.compiler.frontends.tensorflow.registry import (
@@ -95,7 +95,7 @@ def _pack(g: Builder, *inputs: Tensor, axis: int = 0) -> Tensor:
 @op("Unpack")
 def _unpack(g: Builder, x: Tensor, *, num: int, axis: int = 0) -> list[Tensor]:
     g.same_size(x.shape[axis], num)
-    return [g.squeeze(g.narrow(x, axis, i, 1), axis) for i in range(num)]
+    return [g.squeeze(g.narrow(x, axis, i, 1), axis) for i in range(piece_count(num))]
 
 
 @op("Split")

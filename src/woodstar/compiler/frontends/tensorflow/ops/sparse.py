@@ -6,7 +6,7 @@ from math import prod
 
 import numpy as np
 
-from woodstar.compiler.builder import Builder, Size, Tensor
+from woodstar.compiler.builder import Builder, Size, Tensor, piece_count
 from woodstar.compiler.frontends.tensorflow.ops.reductions import count_in_bins
 from woodstar.compiler.frontends.tensorflow.registry import Outputs, define, known_axes, known_axis, op, runs
 
@@ -95,7 +95,7 @@ def _slice(g: Builder, indices: Tensor, values: Tensor, shape: Tensor, start: Te
 def _split(g: Builder, axis: Tensor, indices: Tensor, values: Tensor, shape: Tensor, *, num_split: int) -> Outputs:
     """The first pieces are one longer, if the size does not divide."""
     along = np.arange(len(g.sizes(shape))) == known_axis(axis) % len(g.sizes(shape))
-    starts = [i * (shape // num_split) + g.minimum(shape % num_split, i) for i in range(num_split + 1)]
+    starts = [i * (shape // num_split) + g.minimum(shape % num_split, i) for i in range(piece_count(num_split) + 1)]
     pieces = [
         _slice(g, indices, values, shape, g.where(along, start, 0), g.where(along, end - start, shape))
         for start, end in pairwise(starts)
