@@ -11,7 +11,7 @@ from woodstar.errors import WoodstarError
 from woodstar.formats.signature import TensorSpec
 from woodstar.progress import note
 from woodstar.ranking.batch.fields import find_field
-from woodstar.ranking.batch.table import Cells, Table
+from woodstar.ranking.batch.table import Cells, Chunk, Indices, Table
 from woodstar.ranking.batch.text_values import guard_formula
 from woodstar.ranking.requests import show_names
 
@@ -55,22 +55,26 @@ class Comparison:
 
     def add(self, results: Mapping[str, Cells], place: Callable[[int], str]) -> None:
         """The next rows. `place` names one as the input does."""
-        report, rows = self.report, len(results[self.report.outputs[0]].counts)
-        chunk = self._table.read(rows)
-        if len(chunk) < rows:
-            raise WoodstarError(
-                f"{self._table.name} ends after {report.rows + len(chunk):,} rows, but the input has more."
-            )
+        rows = np.arange(len(results[self.report.outputs[0]].counts))
+        while len(rows):
+            chunk = self._table.read(len(rows), 1)
+            if not len(chunk):
+                raise WoodstarError(f"{self._table.name} ends after {self.report.rows:,} rows, but the input has more.")
+            own, rows = np.split(rows, [len(chunk)])
+            self._compare({name: results[name].take(own) for name in self._fields}, chunk, own, place)
+
+    def _compare(self, results: Mapping[str, Cells], chunk: Chunk, rows: Indices, place: Callable[[int], str]) -> None:
+        report = self.report
         expected = {name: each.read(chunk) for name, each in self._fields.items()}
         differences = np.stack([_by_row(results[name], cells) for name, cells in expected.items()])
         largest = differences.max(axis=0)
-        report.rows += rows
+        report.rows += len(rows)
         report.rows_beyond += int((largest > report.tolerance).sum())
         for row in np.argsort(-largest, kind="stable")[:WORST_ROWS]:
             if largest[row] > 0:
                 name = report.outputs[differences[:, row].argmax()]
                 shown = _show(*(cells.take(np.array([row])).values for cells in (results[name], expected[name])))
-                report.worst.append(Miss(place(int(row)), name, *shown, float(largest[row])))
+                report.worst.append(Miss(place(int(rows[row])), name, *shown, float(largest[row])))
         report.worst = sorted(report.worst, key=lambda miss: -miss.difference)[:WORST_ROWS]
 
     def finish(self) -> Report:

@@ -4,7 +4,7 @@ import csv
 import json
 import re
 from collections.abc import Collection, Iterator, Sequence
-from itertools import chain, islice
+from itertools import chain
 from typing import BinaryIO
 
 import numpy as np
@@ -28,6 +28,7 @@ from woodstar.ranking.batch.text_values import parse_values
 
 DELIMITERS = ",;\t|"
 MAX_LINES_ABOVE_HEADER = 50
+MAX_COLUMNS = 100_000
 
 _NUMBER_SEPARATORS = re.compile(r"\s*\|\s*|\s+")
 _INNER_COMMA = re.compile(r"[0-9],[0-9]")
@@ -42,45 +43,58 @@ class CsvTable(TextTable):
         self.options = options
         csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARACTERS))
         lines = self._lines()
-        top = list(islice(lines, MAX_LINES_ABOVE_HEADER + 1))
+        top = self._take(lines, MAX_LINES_ABOVE_HEADER + 1, 1)
         if not any(line.strip() for line in top):
             raise WoodstarError(f"{name} is empty. Its first row should name the columns.")
         above, delimiter = _find_header(top, {fold(column) for column in wanted})
         is_spaced = top[above].count(delimiter) == top[above].count(f"{delimiter} ") > 0
-        reader = csv.reader(chain(top[above:], lines), delimiter=delimiter, skipinitialspace=is_spaced, strict=True)
-        self._records = self._numbered(reader, above + 1)
+        self._records = self._numbered(chain(top[above:], lines), above + 1, delimiter, is_spaced)
         self.columns = next(self._records)[1]
         while self.columns and not self.columns[-1]:
             self.columns.pop()
+        if len(self.columns) > MAX_COLUMNS:
+            raise WoodstarError(f"{name} has {len(self.columns):,} columns, and the limit is {MAX_COLUMNS:,}.")
         self._rows = self._data_rows()
 
-    def read(self, count: int) -> Chunk:
-        rows = list(islice(self._rows, count))
+    def read(self, count: int, step: int | None = None) -> Chunk:
+        rows = self._take(self._rows, count, step)
         columns = list(zip(*(cells for _, cells in rows), strict=False)) or [()] * len(self.columns)
         return _CsvChunk(self, [number for number, _ in rows], dict(zip(self.columns, columns, strict=False)))
 
-    def _numbered(self, reader: Iterator[list[str]], number: int) -> Iterator[tuple[int, list[str]]]:
+    def _numbered(
+        self, lines: Iterator[str], number: int, delimiter: str, is_spaced: bool
+    ) -> Iterator[tuple[int, list[str]]]:
+        length = 0  # of the row at hand, which within quotes may go on for any number of lines
+
+        def counted() -> Iterator[str]:
+            nonlocal length
+            for line in lines:
+                length += len(line)
+                if length > MAX_LINE_CHARACTERS:
+                    raise csv.Error(f"the row has over {MAX_LINE_CHARACTERS:,} characters")
+                yield line
+
         try:
-            for cells in reader:
+            for cells in csv.reader(counted(), delimiter=delimiter, skipinitialspace=is_spaced, strict=True):
                 yield number, cells
-                number += 1
+                number, length = number + 1, 0
         except csv.Error as error:
             raise WoodstarError(f"{self.name}, row {number}: its quotes do not pair up ({error}).") from None
 
     def _data_rows(self) -> Iterator[tuple[int, list[str]]]:
         header, width = list(self.columns), len(self.columns)
-        empty: list[int] = []  # since the last row of data
+        empty = range(0)  # the rows since the last one of data
         has_blank_cells = False  # whether one of those is more than an empty line
         for number, cells in self._records:
             if not any(cell.strip() for cell in cells) and (width > 1 or not cells):
-                empty.append(number)
+                empty = range(number - len(empty), number + 1)
                 has_blank_cells |= len(cells) > 1
                 continue
             if empty and width == 1:
                 raise WoodstarError(f'{self.name}, row {empty[0]}, is empty. Remove it, or write "" for a blank value.')
             if empty:
                 self._note_skipped(empty)
-                empty, has_blank_cells = [], False
+                empty, has_blank_cells = range(0), False
             if len(cells) != width and (len(cells) < width or any(cell.strip() for cell in cells[width:])):
                 column = f"ends before the column {header[len(cells)]!r}" if len(cells) < width else "has more"
                 raise WoodstarError(
@@ -102,7 +116,7 @@ def _find_header(lines: Sequence[str], wanted: set[str]) -> tuple[int, str]:
     def merit(candidate: tuple[int, str]) -> tuple[int, int, int]:
         index, delimiter = candidate
         cells = next(csv.reader([lines[index]], delimiter=delimiter, skipinitialspace=True))
-        return len(wanted.intersection(map(fold, cells))), -index, len(cells)
+        return len(wanted.intersection(map(fold, cells[:MAX_COLUMNS]))), -index, len(cells)
 
     return max(((index, mark) for index, line in enumerate(lines) if line.strip() for mark in DELIMITERS), key=merit)
 

@@ -3,7 +3,7 @@
 import base64
 import json
 from collections.abc import Iterator, Sequence
-from itertools import chain, islice
+from itertools import chain
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -15,6 +15,7 @@ from woodstar.ranking.batch.text_file import TextTable
 from woodstar.ranking.batch.text_values import parse_values
 
 ROWS_FOR_COLUMNS = 1000  # a key that first appears later is no column
+CHARACTERS_FOR_COLUMNS = 1 << 25  # unless those rows have more
 
 
 class _Number(str):
@@ -27,13 +28,13 @@ class JsonTable(TextTable):
     def __init__(self, name: str, file: BinaryIO) -> None:
         super().__init__(name, file)
         rows = self._objects()
-        self._top = list(islice(rows, ROWS_FOR_COLUMNS))
+        self._top = self._take(rows, ROWS_FOR_COLUMNS, 1, CHARACTERS_FOR_COLUMNS)
         self._rows = chain(self._top, rows)
         self.columns = list(dict.fromkeys(key for _, row in self._top for key in row))
         self._absent: set[str] = set()  # the names that were looked for in vain, folded
 
-    def read(self, count: int) -> Chunk:
-        rows = list(islice(self._rows, count))
+    def read(self, count: int, step: int | None = None) -> Chunk:
+        rows = self._take(self._rows, count, step)
         if self._absent:
             self._refuse_late_keys(rows)
         return JsonChunk(self, [number for number, _ in rows], [row for _, row in rows])
@@ -59,7 +60,7 @@ class JsonTable(TextTable):
         for number, row in rows if late else ():
             if key := next((key for key in row if key in late and row[key] is not None), None):
                 raise WoodstarError(
-                    f"{self.name}, line {number}, has the key {key!r:.80}, but none of the first {ROWS_FOR_COLUMNS:,} "
+                    f"{self.name}, line {number}, has the key {key!r:.80}, but none of the first {len(self._top):,} "
                     "objects does, and those give the columns. Add it to the first object, with the value null."
                 )
 

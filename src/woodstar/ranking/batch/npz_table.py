@@ -4,11 +4,15 @@ NumPy's string types drop trailing zero bytes. So a tensor of any bytes may also
 all, and NAME.lengths, of the tensor's shape, says how many belong to each element.
 """
 
+import io
+import os
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import cached_property
 from math import prod
+from tokenize import TokenError
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -17,30 +21,47 @@ from numpy.typing import NDArray
 
 from woodstar.errors import WoodstarError
 from woodstar.formats.signature import TensorSpec
-from woodstar.ranking.batch.table import BadCell, Cells, Chunk, Table, even_cells
+from woodstar.ranking.batch.table import BadCell, Cells, Chunk, Table, even_cells, require_unpackable, rows_that_fit
 from woodstar.ranking.batch.typed_values import fit_values
 
 BYTES, LENGTHS = ".bytes", ".lengths"
+_MOST_HEADER_BYTES = 1 << 14  # NumPy refuses a longer one, but only after reading it
 
 
 class _Member:
     """One array, read from its start onwards."""
 
     def __init__(self, archive: zipfile.ZipFile, name: str) -> None:
-        self._file = archive.open(f"{name}.npy")
-        header = npy.read_array_header_1_0 if npy.read_magic(self._file) == (1, 0) else npy.read_array_header_2_0
-        self.shape, by_column, self.dtype = header(self._file)
+        entry = archive.getinfo(f"{name}.npy")
+        if entry.compress_type not in (
+            zipfile.ZIP_STORED,
+            zipfile.ZIP_DEFLATED,
+        ):  # zipfile unpacks others without bound
+            raise ValueError(f"{name} is not compressed in the way that NumPy does")
+        self._file = archive.open(entry)
+        start = io.BytesIO(self._file.read(_MOST_HEADER_BYTES))
+        header = npy.read_array_header_1_0 if npy.read_magic(start) == (1, 0) else npy.read_array_header_2_0
+        self.shape, self._by_column, self.dtype = header(start)
+        self._file.seek(start.tell())
+        self.bytes, self._done = prod(self.shape) * self.dtype.itemsize, 0
         if self.dtype.hasobject:
             raise ValueError(f"{name} holds pickled objects; save strings with .astype(str)")
-        if prod(self.shape) * self.dtype.itemsize > archive.getinfo(f"{name}.npy").file_size:
+        if min(self.shape, default=0) < 0 or self.bytes > entry.file_size:
             raise ValueError(f"{name} is cut short")
-        self._rest = self._next(prod(self.shape)).reshape(self.shape[::-1]).T if by_column else None
+
+    def bytes_for(self, count: int) -> int:
+        """What so many rows keep in memory."""
+        return self.bytes if self._by_column else count * prod(self.shape[1:]) * self.dtype.itemsize
 
     def rows(self, count: int) -> NDArray[Any]:
-        if self._rest is None:
+        if not self._by_column:
             return self._next(count * prod(self.shape[1:])).reshape(count, *self.shape[1:])
-        rows, self._rest = self._rest[:count], self._rest[count:]
-        return rows
+        self._done += count
+        return self._whole[self._done - count : self._done]
+
+    @cached_property
+    def _whole(self) -> NDArray[Any]:
+        return np.atleast_1d(self._next(prod(self.shape)).reshape(self.shape[::-1]).T)
 
     def _next(self, count: int) -> NDArray[Any]:
         return np.frombuffer(self._file.read(count * self.dtype.itemsize), self.dtype, count)
@@ -50,7 +71,8 @@ class NpzTable(Table):
     has_blanks = False
 
     def __init__(self, name: str, file: BinaryIO) -> None:
-        self.name = name
+        self.name, self._bytes = name, os.fstat(file.fileno()).st_size
+        self._unpacked = 0  # for the chunk at hand
         with self._reading():
             self._archive = zipfile.ZipFile(file)
         self._stored = [each.removesuffix(".npy") for each in self._archive.namelist() if each.endswith(".npy")]
@@ -89,29 +111,36 @@ class NpzTable(Table):
         arrays = {x: self._rows(x, shape[0] if shape else 1).reshape(shape) for x, shape in shapes.items()}
         return {name: arrays[column] for name, column in columns.items() if column}
 
-    def read(self, count: int) -> Chunk:
+    def read(self, count: int, step: int | None = None) -> Chunk:
         for column in self._found:
             if self.shape_of(column)[:1] != (self.total,):
                 raise WoodstarError(
                     f"{self.name} can't be read by rows: {column!r} has the shape {list(self.shape_of(column))}, "
                     f"and others have {self.total:,} rows."
                 )
-        count = min(count, self.total - self._done)
-        self._done += count
+        stored = [x + part for x in self._found for part in ((BYTES, LENGTHS) if x in self._joined else ("",))]
+        row_bytes = sum(self._member(name).bytes for name in stored) // max(self.total, 1)
+        count = min(rows_that_fit(count, step, row_bytes), self.total - self._done)
+        self._done, self._unpacked = self._done + count, 0
         arrays = {column: self._rows(column, count) for column in self._found}
         return ArrayChunk(self, range(self._done - count + 1, self._done + 1), arrays)
 
     def _rows(self, column: str, count: int) -> NDArray[Any]:
         with self._reading():
             if column not in self._joined:
-                return self._member(column).rows(count)
-            lengths = self._member(column + LENGTHS).rows(count)
+                return self._unpack(column, count)
+            lengths = self._unpack(column + LENGTHS, count)
             if lengths.dtype.kind not in "iu" or (lengths < 0).any():
                 raise ValueError(f"{column}{LENGTHS} does not hold lengths")
-            data = self._member(column + BYTES).rows(int(lengths.sum())).tobytes()
+            data = self._unpack(column + BYTES, sum(lengths.ravel().tolist())).tobytes()
         strings = np.empty(lengths.size, object)
         strings[:] = [data[end - length : end] for end, length in zip(lengths.cumsum(), lengths.flat, strict=True)]
         return strings.reshape(lengths.shape)
+
+    def _unpack(self, name: str, count: int) -> NDArray[Any]:
+        self._unpacked += self._member(name).bytes_for(count)
+        require_unpackable(self.name, self._unpacked, self._bytes)
+        return self._member(name).rows(count)
 
     def _member(self, name: str) -> _Member:
         if name not in self._members:
@@ -123,7 +152,7 @@ class NpzTable(Table):
     def _reading(self) -> Iterator[None]:
         try:
             yield
-        except (zipfile.BadZipFile, zlib.error, ValueError, EOFError, RuntimeError) as error:
+        except (zipfile.BadZipFile, zlib.error, ValueError, EOFError, RuntimeError, OSError, TokenError) as error:
             raise WoodstarError(f"{self.name} can't be read as NPZ: {error}.") from None
 
 

@@ -1,7 +1,9 @@
 """Parquet, a few rows and only the needed columns at a time."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -11,15 +13,26 @@ import pyarrow.parquet as pq
 
 from woodstar.errors import WoodstarError
 from woodstar.formats.signature import TensorSpec
-from woodstar.ranking.batch.table import TEXT, BadCell, Cells, Chunk, Table, blank_value, row_size
+from woodstar.ranking.batch.table import (
+    TEXT,
+    BadCell,
+    Cells,
+    Chunk,
+    Table,
+    blank_value,
+    require_unpackable,
+    row_size,
+    rows_that_fit,
+)
 from woodstar.ranking.batch.typed_values import fit_values
 
 _BUFFER_BYTES = 1 << 20  # without one, a whole row group is read at once
+_VALUE_BYTES = 8
 
 
 class ParquetTable(Table):
     def __init__(self, name: str, file: BinaryIO) -> None:
-        self.name = name
+        self.name, self._bytes = name, os.fstat(file.fileno()).st_size
         with self._reading():
             self._file = pq.ParquetFile(file, buffer_size=_BUFFER_BYTES)
             self._schema = self._file.schema_arrow
@@ -45,16 +58,31 @@ class ParquetTable(Table):
             return str(np.dtype(kind.to_pandas_dtype()))
         return TEXT
 
-    def read(self, count: int) -> Chunk:
+    def read(self, count: int, step: int | None = None) -> Chunk:
         with self._reading():
+            count = rows_that_fit(min(count, self.total), step, self._row_bytes)
+            require_unpackable(self.name, count * self._row_bytes, self._bytes)
             if self._batches is None:
-                self._batches = self._file.iter_batches(max(count, 1024), columns=list(self._found), use_threads=False)
+                at_once = max(count, rows_that_fit(1024, 1, self._row_bytes))
+                self._batches = self._file.iter_batches(at_once, columns=list(self._found), use_threads=False)
                 self._pending = self._pending.select(list(self._found))
             while self._pending.num_rows < count and (batch := next(self._batches, None)) is not None:
                 self._pending = pa.concat_tables([self._pending, pa.Table.from_batches([batch])])
         rows, self._pending = self._pending.slice(0, count), self._pending.slice(min(count, self._pending.num_rows))
         self._done += rows.num_rows
         return _ParquetChunk(self, range(self._done - rows.num_rows + 1, self._done + 1), rows)
+
+    @cached_property
+    def _row_bytes(self) -> int:
+        """The largest mean of a row group. A run of equal values takes next to no bytes until it is read."""
+        metadata, wanted = self._file.metadata, tuple(f"{name}." for name in self._found)
+        leaves = [at for at in range(metadata.num_columns) if f"{metadata.schema.column(at).path}.".startswith(wanted)]
+
+        def mean(group: Any) -> int:
+            sizes = (max(x.total_uncompressed_size, _VALUE_BYTES * x.num_values) for x in map(group.column, leaves))
+            return int(sum(sizes) // max(group.num_rows, 1))
+
+        return max((mean(metadata.row_group(at)) for at in range(metadata.num_row_groups)), default=0)
 
     @contextmanager
     def _reading(self) -> Iterator[None]:

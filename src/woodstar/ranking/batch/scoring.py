@@ -91,7 +91,7 @@ def read_requests(signature: Signature, job: Job) -> Iterator[dict[str, NDArray[
             yield table.whole({spec.name: table.find(spec.name) for spec in signature.inputs})
             return
         layout, most = _lay_out(table, signature, job)
-        for chunk in _chunks(table, layout, most):
+        for chunk in _chunks(table, most):
             cells = layout.read(chunk)
             yield from (layout.request(cells, rows) for rows in layout.batches(cells, len(chunk), most))
 
@@ -122,8 +122,8 @@ def _lay_out(table: Table, signature: Signature, job: Job) -> tuple[Layout, int]
     return layout, layout.most_rows() or job.batch_size or BATCH_ROWS
 
 
-def _chunks(table: Table, layout: Layout, most: int) -> Iterator[Chunk]:
-    while len(chunk := table.read(-(-CHUNK_ROWS // most) * most)):
+def _chunks(table: Table, most: int) -> Iterator[Chunk]:
+    while len(chunk := table.read(-(-CHUNK_ROWS // most) * most, most)):
         yield chunk
 
 
@@ -183,7 +183,7 @@ class _Scorer:
         self, table: Table, runner: Runner[Ranker], files: Sequence[Path]
     ) -> Iterator[tuple[Chunk, dict[str, Cells]]]:
         layout, most = _lay_out(table, self.signature, self.job)
-        parts = (((chunk, table.done), (layout.read(chunk), chunk.places())) for chunk in _chunks(table, layout, most))
+        parts = (((chunk, table.done), (layout.read(chunk), chunk.places())) for chunk in _chunks(table, most))
         with Bar("Scoring", table.total, unit=table.progress_unit) as bar:
             shown, work = 0, partial(_score_part, self.signature, self.outputs, layout, most)
             for (chunk, done), results in runner.run(work, parts, files):

@@ -18,6 +18,11 @@ Indices = NDArray[np.int64]
 # The type of a column that is only copied to the output: whatever it holds is read as it is written.
 TEXT = "text"
 
+# In characters of text, or bytes of a binary file once it is unpacked. A chunk ends as soon as it can beyond this.
+CHUNK_SIZE = 1 << 23
+# How much more than a binary file's own size may be unpacked from it at once.
+MAX_UNPACKED_BYTES = 1 << 30
+
 
 @dataclass(frozen=True)
 class Cells:
@@ -134,8 +139,8 @@ class Table(ABC):
     def done(self) -> int: ...
 
     @abstractmethod
-    def read(self, count: int) -> Chunk:
-        """The next rows: fewer than `count` only at the end."""
+    def read(self, count: int, step: int | None = None) -> Chunk:
+        """The next `count` rows, or all that are left. If they are large, a smaller multiple of `step` will do."""
 
     def type_of(self, column: str) -> str:
         """The type to copy a column to the output in."""
@@ -155,6 +160,19 @@ class Table(ABC):
         for column in self.columns:
             index.setdefault(fold(column), []).append(column)
         return index
+
+
+def rows_that_fit(count: int, step: int | None, row_bytes: int) -> int:
+    """For `Table.read`, where the size of a row is known beforehand."""
+    return min(count, max(CHUNK_SIZE // max(row_bytes * step, 1), 1) * step) if step else count
+
+
+def require_unpackable(name: str, unpacked: int, file_bytes: int) -> None:
+    if unpacked > file_bytes + MAX_UNPACKED_BYTES:
+        raise WoodstarError(
+            f"{name} would unpack to {unpacked:,} bytes at once, and the limit is {MAX_UNPACKED_BYTES:,} more than "
+            "its size. Give a smaller --batch-size, or save it without compression."
+        )
 
 
 def fold(name: str) -> str:
