@@ -26,6 +26,5 @@ def needing_extra(work: str) -> Iterator[None]:
             raise
         extra = "ray" if package == "ray" else "ranking"
         raise WoodstarError(
-            f"{work} needs the {package} package. Install Woodstar with its {extra} extra: "
-            f"run `pip install '.[{extra}]'` in its folder."
+            f"{work} needs the {package} package. Install it with `pip install 'woodstar[{extra}]'`."
         ) from None

@@ -3,7 +3,8 @@
 import os
 import weakref
 from collections import deque
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from itertools import count
 from typing import Any, Self
 
@@ -20,16 +21,19 @@ from woodstar.ranking.requests import Intake, choose_outputs, choose_signature
 from woodstar.runtime import _native, topology
 from woodstar.runtime.blas import find_sgemm
 from woodstar.store import resolve_ranking
+from woodstar.store.space import available_memory
 
 # A program that answers fewer is not worth a compiler's time.
 REQUESTS_BEFORE_GENERATING = 32
+# The working memory that a run can always have, and all that it can have in a server, where several go on at once.
+RUN_BYTES = 1 << 31
 
 
 class Contexts:
     """A context serves one run at a time, so there are as many as have ever run at once. No lock can be left held."""
 
-    def __init__(self, program: _native.Program, threads: int, generation: Generation) -> None:
-        self._program, self._threads, self.generation = program, threads, generation
+    def __init__(self, new: Callable[[], _native.Context], generation: Generation) -> None:
+        self._new, self.generation = new, generation
         self._idle: deque[_native.Context] = deque()
         self._requests = count(1)
         weakref.finalize(self, generation.stop)
@@ -38,7 +42,7 @@ class Contexts:
         try:
             return self._idle.pop()
         except IndexError:
-            return _native.Context(self._program, self._threads)
+            return self._new()
 
     def give_back(self, context: _native.Context) -> None:
         self._idle.append(context)
@@ -54,10 +58,18 @@ class Contexts:
 
 
 class Ranker:
-    """`files` are all that its answers depend on, and `products` the shapes that there are kernels to choose for."""
+    """`files` are all that its answers depend on, and `products` the shapes that there are kernels to choose for.
+
+    A request decides shapes, so a run gets at most `run_bytes` of working memory: by default, all that is free now.
+    """
 
     def __init__(
-        self, model: str | os.PathLike[str], recipe: Recipe | None = None, *, threads: int | None = None
+        self,
+        model: str | os.PathLike[str],
+        recipe: Recipe | None = None,
+        *,
+        threads: int | None = None,
+        run_bytes: int | None = None,
     ) -> None:
         source = resolve_ranking(model)
         tuned, mapped = stored_choices(source), MappedFiles()
@@ -72,7 +84,9 @@ class Ranker:
         program = _native.Program(prepared.plan, weights)
         if any("blas" in methods for methods in tuned.values()):
             program.use_blas(find_sgemm())
-        self._contexts: Contexts | None = Contexts(program, self.threads, Generation(program, prepared.sources, source))
+        most_bytes = run_bytes or max(available_memory(), RUN_BYTES)
+        new = partial(_native.Context, program, self.threads, most_bytes=most_bytes)
+        self._contexts: Contexts | None = Contexts(new, Generation(program, prepared.sources, source))
 
     @property
     def is_closed(self) -> bool:

@@ -260,6 +260,13 @@ def test_no_damage_to_a_body_is_the_servers_fault(server, path, body):
     assert {server.send(path, json.dumps(damaged(body, rng)).encode()).status for _ in range(150)} == {200, 400}
 
 
+def test_grpc_health_knows_only_the_servers_own_services(server):
+    for service in "", "tensorflow.serving.PredictionService", "ModelService":
+        assert server.call("Check", MESSAGES["HealthRequest"](service=service), "Health").status == 1
+    with pytest.raises(grpc.RpcError, match="NOT_FOUND"):
+        server.call("Check", MESSAGES["HealthRequest"](service="shop.Checkout"))
+
+
 def test_the_key_guards_grpc_and_all_but_health(tmp_path, folder):
     write_version(tmp_path, 3)
     x, language = {"x": np.ones(1, np.float32)}, [LanguageModel("tiny", LLM(folder, threads=1), 10**8)]

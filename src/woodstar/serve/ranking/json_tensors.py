@@ -64,7 +64,7 @@ def to_lists(array: NDArray[Any], *, as_base64: bool = False) -> Any:
         texts[:] = [_text(item, as_base64) for item in array.flat]
         return texts.reshape(array.shape).tolist()
     if array.dtype.kind == "f" and array.itemsize < 8:
-        return array.astype(str).astype(np.float64).tolist()
+        return array.astype(bytes).astype(np.float64).tolist()
     return array.tolist()
 
 

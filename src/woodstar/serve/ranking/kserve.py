@@ -25,6 +25,7 @@ from woodstar.serve.ranking.tensor_protos import from_bytes
 from woodstar.serve.ranking.tf_calls import Signatures
 from woodstar.serve.ranking.tf_metadata import sizes_of
 
+MAX_OUTPUTS = 10_000
 LENGTH_HEADER = b"inference-header-content-length"
 
 _DATATYPES = {
@@ -58,7 +59,7 @@ class _Fields(Fields):
     id: str | None = None
     parameters: JsonObject | None = None
     inputs: ListOf[_Input]
-    outputs: Annotated[ListOf[_Output], Field(max_length=10_000)] | None = None
+    outputs: Annotated[ListOf[_Output], Field(max_length=MAX_OUTPUTS)] | None = None
 
 
 def inflated(body: bytes, encoding: str) -> bytes:

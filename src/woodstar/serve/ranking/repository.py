@@ -12,7 +12,7 @@ from time import monotonic
 from weakref import WeakSet
 
 from woodstar.errors import WoodstarError
-from woodstar.ranking.ranker import Ranker
+from woodstar.ranking.ranker import RUN_BYTES, Ranker
 from woodstar.ranking.recipe import Recipe
 from woodstar.ranking.user_ops import read_ops
 from woodstar.serve.metrics import Metrics
@@ -136,7 +136,7 @@ class Repository:
         try:
             self._trials.require_passed(folder, fingerprint)
             model = model_in(folder)
-            ranker = Ranker(model, self._recipe, threads=self._run_threads)
+            ranker = Ranker(model, self._recipe, threads=self._run_threads, run_bytes=RUN_BYTES)
             warm(ranker, model)
             version = Version(number, fingerprint, model, ranker, self._threads, self._metrics.runs.labels(name).inc)
         except Exception:

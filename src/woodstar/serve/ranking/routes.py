@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable
 from functools import partial
 from importlib.metadata import version as installed_version
+from math import prod
 from typing import TypeVar
 
 from starlette.requests import Request
@@ -24,6 +25,7 @@ from woodstar.serve.site import Site
 T = TypeVar("T")
 _Parse = Callable[[Version, str, dict[bytes, bytes], bytes], Call[tuple[bytes, int | None]]]
 
+MAX_ANSWER_ELEMENTS = 16_000_000  # each becomes a Python object, unless the answer is binary
 # Bytes of a request, or elements of an answer, that the event loop handles by itself. More go to a thread.
 _LITTLE = 30_000
 _MODEL, _VERSION, _LABEL = "/models/{name}", "/versions/{version}", "/labels/{label}"
@@ -35,8 +37,11 @@ async def prepared(size: int, prepare: Callable[[], T]) -> T:
 
 async def finish(version: Version, size: int, call: Call[T], *, is_alone: bool = False) -> T:
     results = await version.run(call, size, is_alone)
-    if sum(array.size for array in results.values()) <= _LITTLE // 10:
+    elements = sum(array.size or prod(filter(None, array.shape)) for array in results.values())  # JSON has empty rows
+    if elements <= _LITTLE // 10:
         return call.reply(results)
+    if elements > MAX_ANSWER_ELEMENTS:
+        raise Refusal(400, f"The outputs have over {MAX_ANSWER_ELEMENTS:,} elements, the limit. Send fewer rows.")
     return await asyncio.to_thread(call.reply, results)
 
 

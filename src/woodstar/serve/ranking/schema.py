@@ -34,7 +34,9 @@ MESSAGES = message_classes(
         "Status": "int32 error_code 1, string error_message 2",
         "VersionStatus": "int64 version 1, int32 state 2, Status status 3",
         "StatusResponse": "VersionStatus[] model_version_status 1",
-        "Health": "int32 status 1",  # grpc.health.v1's response
+        # grpc.health.v1
+        "HealthRequest": "string service 1",
+        "Health": "int32 status 1",
         # The records of a warm-up file.
         "ExamplesLog": "ExamplesRequest request 1",
         "MultiInferenceLog": "MultiInferenceRequest request 1",

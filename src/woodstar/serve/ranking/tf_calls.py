@@ -17,6 +17,7 @@ from woodstar.serve.ranking.tensor_protos import fill_proto, from_proto
 Signatures = Mapping[str, Signature]
 
 MAX_TASKS = 64
+MAX_CONTEXT_BYTES = 4 * settings.MAX_BODY_BYTES  # of all its copies
 _INPUTS, _CLASSES, _SCORES, _OUTPUTS = "inputs", "classes", "scores", "outputs"  # tf.saved_model's constants
 
 
@@ -93,8 +94,8 @@ def with_context(examples: Sequence[bytes], context: bytes) -> NDArray[Any]:
     """Messages that follow each other are merged, so an example's own feature wins over the context's."""
     if not examples:
         raise WoodstarError("The request has no examples.")
-    if len(examples) * len(context) > 4 * settings.MAX_BODY_BYTES:
-        raise WoodstarError(f"With the context in each, the examples are over {4 * settings.MAX_BODY_BYTES:,} bytes.")
+    if len(examples) * len(context) > MAX_CONTEXT_BYTES:
+        raise WoodstarError(f"With the context in each, the examples are over {MAX_CONTEXT_BYTES:,} bytes.")
     return np.array([context + example for example in examples], object)
 
 

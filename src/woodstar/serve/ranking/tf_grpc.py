@@ -26,6 +26,7 @@ from woodstar.serve.site import Site
 
 _Method = Callable[[Any, int, Record], Awaitable[Any]]
 
+_PREDICTION, _MODELS = "tensorflow.serving.PredictionService", "tensorflow.serving.ModelService"
 _HEALTH = "grpc.health.v1.Health"
 _SERVING, _UNKNOWN_ERROR = 1, 2  # in the enums of grpc.health.v1 and of tensorflow.error
 _CODES = {
@@ -58,18 +59,18 @@ class _Services:
 
     def handlers(self) -> list[grpc.GenericRpcHandler]:
         services: dict[str, dict[str, tuple[str, _Method]]] = {
-            "tensorflow.serving.PredictionService": {
+            _PREDICTION: {
                 "Predict": ("PredictRequest", self._predict),
                 "Classify": ("ExamplesRequest", partial(self._on_examples, "classify", "ClassificationResponse")),
                 "Regress": ("ExamplesRequest", partial(self._on_examples, "regress", "RegressionResponse")),
                 "MultiInference": ("MultiInferenceRequest", self._tasks),
                 "GetModelMetadata": ("MetadataRequest", self._metadata),
             },
-            "tensorflow.serving.ModelService": {
+            _MODELS: {
                 "GetModelStatus": ("StatusRequest", self._status),
                 "HandleReloadConfigRequest": ("All", self._reload),
             },
-            _HEALTH: {"Check": ("All", self._health)},
+            _HEALTH: {"Check": ("HealthRequest", self._health)},
         }
         return [
             grpc.method_handlers_generic_handler(
@@ -158,6 +159,10 @@ class _Services:
         raise Refusal(501, "No request may name a file. Change the file of --model-config, which is read again.")
 
     async def _health(self, request: Any, size: int, record: Record) -> Any:
+        """No name stands for the whole server. A probe may also leave out a name's package."""
+        names = ("", _PREDICTION, _MODELS, _HEALTH)
+        if not any(request.service in (name, name.rpartition(".")[2]) for name in names):
+            raise Refusal(404, f"There is no service {request.service!r:.80}.")
         return MESSAGES["Health"](status=_SERVING)
 
 

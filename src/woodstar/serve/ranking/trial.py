@@ -15,13 +15,14 @@ from pathlib import Path
 
 from woodstar.errors import WoodstarError
 from woodstar.formats.tensor_bundle import Bundle
-from woodstar.ranking.ranker import Ranker
+from woodstar.ranking.ranker import RUN_BYTES, Ranker
 from woodstar.ranking.recipe import Recipe
 from woodstar.ranking.user_ops import read_ops
 from woodstar.serve.ranking.folders import model_in
 from woodstar.serve.ranking.noticeboard import Noticeboard
 from woodstar.serve.ranking.warming import warm
 
+MAX_TRIAL_SECONDS = 3600  # until it ends, no other version is tried
 RETRY_SECONDS = 60  # for a version that failed, in case the cause was not in its files
 _KEPT_VERDICTS = 1000
 _NICENESS = 5
@@ -48,7 +49,12 @@ class Trials:
 
     def _try(self, version: Path) -> str | None:
         command = [sys.executable, "-P", "-m", __name__, str(version), *self._ops_files]
-        done = subprocess.run(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, check=False)
+        try:
+            done = subprocess.run(
+                command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, timeout=MAX_TRIAL_SECONDS, check=False
+            )
+        except subprocess.TimeoutExpired:
+            return f"Loading {version} took over {MAX_TRIAL_SECONDS:,} seconds, the limit."
         if done.returncode == 0:
             return None
         cause = f"signal {-done.returncode}" if done.returncode < 0 else f"status {done.returncode}"
@@ -60,7 +66,7 @@ def check(version: Path, ops_files: Sequence[str]) -> None:
     # A copy may have its full length long before it has its contents.
     if (model / "variables" / "variables.index").exists():
         Bundle(model / "variables" / "variables").verify()
-    warm(Ranker(model, Recipe(read_ops(ops_files)), threads=1), model)
+    warm(Ranker(model, Recipe(read_ops(ops_files)), threads=1, run_bytes=RUN_BYTES), model)
 
 
 if __name__ == "__main__":
