@@ -86,7 +86,8 @@ def test_a_compilation_that_fails_costs_only_speed(model, monkeypatch, caplog, p
 @pytest.mark.parametrize(
     "name",
     [
-        *("din", "dlrm", "mmoe"),
+        "dlrm",
+        *(pytest.param(name, marks=pytest.mark.slow) for name in ("din", "mmoe")),
         *(
             pytest.param(name, marks=pytest.mark.slow)
             for name in ("wide_deep", "wide_deep_example", "wide_deep_v1", "multihot", "din_onnx", "dlrm_dynamo")

@@ -162,7 +162,7 @@ class FillEmptyRows(_Binding):
         return [all_indices[order], all_values[order], empty, np.argsort(order)[: len(values)]]
 
     def expansion(self, *operands: Array) -> Size:
-        return self.rows * operands[0].shape[1]
+        return self.rows * int(operands[0].shape[1])
 
     @property
     def suspects(self) -> Sequence[SSAValue]:
