@@ -53,23 +53,23 @@ def nested_loops(depth, trips):
     return body
 
 
-@refusal("graph: nodes in ONNX", says="over 1,000,000 nodes")
+@refusal("graph: nodes in ONNX", says="over 500,000 nodes")
 def _(folder):
     from onnx import ModelProto
 
     path = onnx(folder, "y = Neg(x)")
     node = ModelProto(graph={"node": [{"op_type": "Neg"}]}).SerializeToString()
-    path.write_bytes(ModelProto.FromString(path.read_bytes() + node * 1_000_000).SerializeToString())
+    path.write_bytes(ModelProto.FromString(path.read_bytes() + node * 500_000).SerializeToString())
     yield loading(path)
 
 
-@refusal("graph: nodes through ONNX functions", says="over 1,000,000 nodes")
+@refusal("graph: nodes through ONNX functions", says="over 500,000 nodes")
 def _(folder):
     doubling = [f"F{at} (a) => (b) {{ c = shop.F{at + 1}(a)  b = shop.F{at + 1}(c) }}" for at in range(30)]
     yield loading(onnx(folder, "y = shop.F0(x)", [*doubling, "F30 (a) => (b) { b = Neg(a) }"]))
 
 
-@refusal("graph: nodes through TensorFlow functions", says="over 1,000,000 nodes")
+@refusal("graph: nodes through TensorFlow functions", says="over 500,000 nodes")
 def _(folder):
     from tests.saved_models.graphs import node
 

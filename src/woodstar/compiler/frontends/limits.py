@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, TypeAlias
 
-MAX_NODES = 1_000_000  # with each call of a function replaced by its body
+MAX_NODES = 500_000  # with each call of a function replaced by its body
 MAX_NESTING = 48  # of calls, branches and loops
 
 # A list of nodes, after what stands for it if it may be met again, or else None.
