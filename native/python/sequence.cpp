@@ -87,6 +87,12 @@ int64_t resumable(const Sequence &self, int64_t length) {
     return ws_sequence_resumable(state, length);
 }
 
+uint64_t most_growth(const Sequence &self, int32_t length, int32_t batch_tokens) {
+    ws_sequence *state = self.open();
+    self.pages->require_idle();
+    return ws_sequence_most_growth(state, length, batch_tokens);
+}
+
 void save(const KvStore &self, nb::bytes path, uint64_t model, const Sequence &sequence,
           const std::vector<int32_t> &tokens) {
     self.pages->require_idle();
@@ -119,6 +125,7 @@ void bind_sequence(nb::module_ &module) {
         .def("expect", expect, "length"_a)
         .def("keep_snapshots", keep_snapshots, "shared"_a, "prompt_length"_a)
         .def("resumable", resumable, "length"_a)
+        .def("most_growth", most_growth, "length"_a, "batch_tokens"_a)
         .def("rewind", rewind_sequence, "length"_a)
         .def("close", &Sequence::close);
     nb::class_<KvStore>(module, "KvStore")

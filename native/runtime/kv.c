@@ -242,6 +242,22 @@ int64_t ws_sequence_reach(const ws_sequence *sequence) {
 
 bool ws_sequence_is_long(const ws_sequence *sequence) { return sequence->is_long; }
 
+uint64_t ws_sequence_most_growth(const ws_sequence *sequence, int64_t length, int64_t batch_tokens) {
+    uint64_t bytes = 0;
+    for (int g = 0; g < sequence->store->group_count && length > sequence->length; g++) {
+        const group *of = &sequence->store->groups[g];
+        const page_table *table = &sequence->tables[g];
+        const bool copies = sequence->length % of->span && table->pages[table->end - 1]->references > 1;
+        const int64_t added = pages_for(of, length) - table->end + copies;
+        /* Only a page of its own makes room for another as it leaves the window. */
+        int64_t room = most_pages(of, length, batch_tokens);
+        for (int64_t i = 0; of->window && i < table->end; i++)
+            room -= table->pages[i] && table->pages[i]->references == 1;
+        bytes += (uint64_t)(added < room ? added : room > 0 ? room : 0) * of->page_bytes;
+    }
+    return bytes;
+}
+
 void ws_sequence_keep_snapshots(ws_sequence *sequence, int64_t shared, int64_t prompt_length) {
     enum { TEMPLATE_TOKENS = 12 }; /* more than any template puts after the last message */
     sequence->snapshots[0] = shared, sequence->snapshots[1] = prompt_length - TEMPLATE_TOKENS;

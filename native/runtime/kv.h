@@ -75,6 +75,8 @@ void ws_sequence_expect(ws_sequence *sequence, int64_t length);
 /* The most tokens that it can have before it must be told to expect more. */
 int64_t ws_sequence_reach(const ws_sequence *sequence);
 bool ws_sequence_is_long(const ws_sequence *sequence);
+/* The most that it adds to its store's bytes in use on its way to `length` tokens, in steps of up to `batch_tokens`. */
+uint64_t ws_sequence_most_growth(const ws_sequence *sequence, int64_t length, int64_t batch_tokens);
 
 /* Snapshots, in the place of any earlier ones: it keeps what it needs to go on from the end of the tokens that its
  * prompt shares with another's, and from just before the end of the prompt, where chat templates differ between turns.

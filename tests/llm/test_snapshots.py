@@ -115,6 +115,16 @@ def test_a_crowd_stays_within_its_memory_and_gets_the_same_answers(model):
     assert limit / 2 < max(sizes) <= limit
 
 
+def test_what_a_long_prompt_already_holds_is_not_asked_for_again(model):
+    """The limit is what both prompts can take together, so the first's state has no reason to go."""
+    host, first = Host(model, 100_000, batch_tokens=64), random_ids(200, 1)
+    host.cached(first)
+    store = host.scheduler.store
+    host.scheduler.limit(store.bytes_in_use + store.most_bytes(900, 64))
+    host.finish(host.submit(random_ids(800, 2), max_tokens=70, ignore_eos=True))
+    assert host.cached([*first, 5]) == len(first)
+
+
 @pytest.mark.parametrize("batch_tokens", [40, 200])
 def test_windows_and_states_need_no_memory_for_each_token(model, batch_tokens):
     llm, sizes = LLM(model, threads=1, batch_tokens=batch_tokens, context=1500, speculate="ngram"), []

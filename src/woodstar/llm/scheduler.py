@@ -173,9 +173,9 @@ class Scheduler:
         ends, last = request.end_tokens, min(request.limit, sequence.reach + 1)
         limit = len(tokens) + 1 if request.caller.eager else last
         if self._budget is not None:
-            if (free := self._budget.free_pages) <= 0:
+            limit = min(limit, len(tokens) + PAGE)
+            if not self._budget.has_room(sequence, limit):
                 return False
-            limit = min(limit, len(tokens) + 1 + (free - 1) * PAGE)
         start = perf_counter()
         try:
             while not (drafter is not None and drafter.draft(last - len(tokens) - 1, 1)):

@@ -10,7 +10,6 @@ from woodstar.runtime import _native
 
 KEPT_PREFIXES = 32
 _MOST_PAGES = 2**24 // PAGE  # of a sequence
-_DECODING_CHUNKS = 2  # of recurrent state: a token with its draft may copy a shared page, and start the next
 STEP_SECONDS = 0.06  # the aim for a step that reads a prompt while others are decoding
 # A model too large for that gets a few times its decoding step instead, or else its prompts would crawl.
 _DECODING_STEPS = 4
@@ -22,24 +21,21 @@ class KvBudget:
 
     def __init__(self, store: _native.KvStore, prefixes: Prefixes, limit: int, batch_tokens: int) -> None:
         self._store, self._prefixes, self._limit = store, prefixes, limit
-        self._page_bytes, self._chunk_bytes = max(store.page_bytes, 1), store.chunk_bytes  # there may be no attention
         self._batch_tokens = min(batch_tokens, _MOST_PAGES * PAGE)
 
     @property
     def longest_sequence(self) -> int:
         return PAGE * bisect_right(range(1, _MOST_PAGES + 1), self._limit, key=lambda pages: self._most(pages * PAGE))
 
-    @property
-    def free_pages(self) -> int:
-        """For a sequence that is decoding."""
-        return (self._limit - self._store.bytes_in_use - _DECODING_CHUNKS * self._chunk_bytes) // self._page_bytes
+    def has_room(self, sequence: _native.Sequence, length: int) -> bool:
+        return self._store.bytes_in_use + sequence.most_growth(length, self._batch_tokens) <= self._limit
 
     def admit(self, request: Request, admitted: list[Request], everyone: list[Request]) -> bool:
         """Make room for the rest of its prompt, or its next token: from kept prefixes, then from later requests."""
-        wanted = sum(map(self._wanted, (*admitted, request)))
-        if not request.computed:  # or else it would be started only to be put back
-            wanted += len(admitted) * (self._page_bytes + self._chunk_bytes)
-        while self._store.bytes_in_use + wanted > self._limit:
+        store = self._store
+        # The others must be able to grow, or else a new request would be started only to be put back.
+        spare = 0 if request.computed else len(admitted) * (store.page_bytes + store.chunk_bytes)
+        while store.bytes_in_use + sum(map(self._wanted, (*admitted, request))) + spare > self._limit:
             if self._prefixes.forget_oldest():
                 continue
             place = everyone.index(request)
@@ -54,11 +50,8 @@ class KvBudget:
         return self._store.most_bytes(length, self._batch_tokens)
 
     def _wanted(self, request: Request) -> int:
-        """A page that is partly filled may be shared, and then has to be copied."""
-        whole = 0 if request.sequence is None else request.sequence.length // PAGE
-        pages = -(-(len(request.tokens) + MAX_DRAFT) // PAGE) - whole
-        chunks = _DECODING_CHUNKS if _unread(request) <= 1 else _native.MOST_CHUNKS
-        return min(pages * self._page_bytes + chunks * self._chunk_bytes, self._most(len(request.tokens)))
+        assert request.sequence is not None
+        return request.sequence.most_growth(len(request.tokens) + MAX_DRAFT, self._batch_tokens)
 
 
 class Pace:

@@ -163,6 +163,9 @@ class Sequence:
     def resumable(self, length: int) -> int:
         """The greatest length, up to this one, to which it can be rewound."""
 
+    def most_growth(self, length: int, batch_tokens: int) -> int:
+        """The most that it adds to its store's `bytes_in_use` on its way to so many tokens."""
+
     def rewind(self, length: int) -> bool:
         """Forget the tokens from `length` on. False, with nothing changed, if it has dropped what that needs.
 
