@@ -2,16 +2,16 @@
 
 from collections.abc import Callable
 
-from woodstar.families.builder import Builder, Function, Value
+from woodstar.families.builder import Function, StatelessBuilder, Value
 
-Activation = Callable[[Builder, Value], Value]
+Activation = Callable[[StatelessBuilder, Value], Value]
 
 
 def _plain(function: Function) -> Activation:
     return lambda g, x: g.apply(function, x)
 
 
-def _squared_relu(g: Builder, x: Value) -> Value:
+def _squared_relu(g: StatelessBuilder, x: Value) -> Value:
     positive = g.apply("relu", x)
     return positive * positive
 

@@ -24,8 +24,8 @@ class Value(Protocol):
     def __truediv__(self, other: Self | float) -> Self: ...
 
 
-class Builder(Protocol):
-    """Builds one step over the packed tokens of many sequences. Every activation's first axis is `tokens`."""
+class StatelessBuilder(Protocol):
+    """What decoders and encoders have in common. Every activation's first axis is `tokens`, those of many texts."""
 
     @property
     def tokens(self) -> Value:
@@ -89,6 +89,10 @@ class Builder(Protocol):
 
     def rope(self, x: Value, cos: Value, sin: Value, pairs: RopePairs) -> Value:
         """Rotate the first 2n values of each head: [tokens, heads, width], [tokens, n], [tokens, n]."""
+
+
+class Builder(StatelessBuilder, Protocol):
+    """Builds one step of a decoder, whose layers remember each sequence's earlier tokens."""
 
     def is_long(self, limit: int) -> Value:
         """1 for every token of a sequence that is longer than `limit`, and else 0: [tokens, 1]. Call it only once.

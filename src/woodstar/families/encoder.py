@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from woodstar.families.activations import ACTIVATIONS
-from woodstar.families.builder import Builder, Value
+from woodstar.families.builder import StatelessBuilder, Value
 
 Shape = tuple[int, ...]
 
@@ -23,7 +23,7 @@ SPREAD = ("attn_q", "attn_k", "attn_v", "ffn_up", "ffn_down")
 HADAMARD = np.array([[(-1) ** (row & column).bit_count() for column in range(32)] for row in range(32)], np.float32)
 
 
-class EncoderBuilder(Builder, Protocol):
+class EncoderBuilder(StatelessBuilder, Protocol):
     """Here `positions` are rows of the table of positions: [tokens]."""
 
     @property
