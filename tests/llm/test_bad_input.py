@@ -1,3 +1,4 @@
+from itertools import count, repeat
 from pathlib import Path
 
 import numpy as np
@@ -14,12 +15,14 @@ from woodstar.llm import internals
     {
         "quant": ["q9", None],
         "threads": [0, -1, 1.5, "2", True, 10**6],
-        "context": [0, 2.0, 2**40],
+        "context": [0, 2.0, 2**24 + 1, 10**5000],
         "kv_type": ["q4_0", None, []],
         "speculate": ["draft", True, ""],
         "batch_tokens": [0, None],
         "experts_per_token": [0, "2"],
-        "tokenizer": [3, b"x"],
+        "tokenizer": [3, b"x", "a\0b", "\ud800"],
+        "chat_template": [3, "a\0b"],
+        "memory": [10**5000, float("nan")],
         "affinity": [[], [-1], [100_000], 3, [0.5]],
         "pin_memory": ["yes", None],
     }.items(),
@@ -39,8 +42,8 @@ def test_a_bad_option_for_loading_is_named_before_the_model_is_looked_for(option
         "top_p": [-0.1, 1.1],
         "min_p": [-0.1, 2],
         "repetition_penalty": [0, -1, float("inf")],
-        "seed": [-1, 2**64, 1.5],
-        "stop": ["", [""], [3], 3, b"x", ["\ud800"]],
+        "seed": [-1, 2**64, 1.5, 10**5000],
+        "stop": ["", [""], [3], 3, b"x", ["\ud800"], np.array(3), repeat("a"), ["a"] * 65, "a" * 1001],
         "ignore_eos": ["no", 1],
         "parse_special": [0],
     }.items(),
@@ -79,6 +82,10 @@ def test_numpy_numbers_and_extreme_values_are_options_too(llm):
         ([1, VOCAB_SIZE], f"id {VOCAB_SIZE}, at position 1, is out of range.* 0 to {VOCAB_SIZE - 1}"),
         ([-1], "id -1, at position 0"),
         ([2**70], "out of range"),
+        ([10**5000], "out of range"),
+        (count(), "maximum context length"),
+        (range(10**30), "maximum context length"),
+        (np.array(3), "list of token ids"),
         ([1] * 1025, "1,025 tokens.*maximum context length is 1,024 tokens"),
         ([1.0], "list of token ids"),
         ([[1, 2]], "list of token ids"),
@@ -102,6 +109,7 @@ def test_a_bad_prompt_gets_one_message_from_every_method(llm, prompt, message):
         ("generate", [{"role": "user", "content": "a"}], "messages go to chat"),
         ("generate_batch", "abc", "a list of prompts"),
         ("generate_batch", ["a", ""], r"prompts\[1\]: The prompt is empty"),
+        ("generate_batch", np.array(3), "a list of prompts"),
         ("logits", "abc", "must be a list of token ids"),
         ("chat", "abc", "messages"),
     ],
@@ -185,6 +193,24 @@ def test_a_closed_llm_says_so(dense):
 def test_a_huge_prompt_is_refused_by_its_length_alone(llm):
     with pytest.raises(WoodstarError, match="has 1,000,000,000,000 tokens, but the maximum context length"):
         llm.generate(range(10**12))
+
+
+def test_a_huge_text_is_refused_before_it_is_encoded(llm):
+    text = "a" * 2**23
+    for call in lambda: llm.generate(text * 3), lambda: llm.chat([{"role": "user", "content": text}] * 10**4):
+        with pytest.raises(WoodstarError, match="characters, far more than fit"):
+            call()
+
+
+def test_logits_that_would_not_fit_in_memory_are_refused(dense, monkeypatch):
+    monkeypatch.setattr("woodstar.llm.requests.available_memory", lambda: 10**7)
+    with pytest.raises(WoodstarError, match="20,000 tokens take 21 MB, but 10 MB"):
+        LLM(dense, context=20_000).logits([1] * 20_000)
+
+
+def test_an_absurd_choice_of_tool(llm):
+    with pytest.raises(WoodstarError, match="only what JSON can"):
+        llm.chat([{"role": "user", "content": "a"}], tool_choice=np.zeros(2))
 
 
 def test_a_missing_tokenizer_is_named_before_the_model_is_looked_for():

@@ -1,15 +1,17 @@
 import copy
 import json
+import random
+import re
 from datetime import datetime
 
+import numpy as np
 import pytest
 from tokenizers import AddedToken, Tokenizer, normalizers, processors
 
 from tests.llm.chat_cases import CHATS, GOLDEN, TEMPLATES, TOKENS
 from tests.vocab.samples import byte_tokenizer, gguf_keys, ours, sentencepiece_tokenizer, texts, write_gguf
 from woodstar import Vocab, WoodstarError
-from woodstar.llm import chat_sandbox
-from woodstar.llm.chat import ChatTemplate, read_template
+from woodstar.llm.chat import ChatTemplate, _any_of, read_template
 from woodstar.store import resolve
 
 TURNS = "{{ bos_token }}{% for m in messages %}{{ m.role }}: {{ m.content }} </s>{% endfor %}"
@@ -114,6 +116,15 @@ def test_a_control_token_stays_text_by_every_route(source, vocab):
     assert chat.encode(messages, **inputs).tolist() == vocab.encode(chat.render(messages, **inputs))
 
 
+def test_the_tree_of_control_tokens_finds_what_a_search_for_each_does():
+    rng = random.Random(0)
+    for size in 1, 3, 30, 300:
+        tokens = sorted({"".join(rng.choices("<|.", k=rng.randint(2, 6) if size < 300 else 12)) for _ in range(size)})
+        text = "".join(rng.choices([*tokens, *"<|.a"], k=300))
+        found = [match.start() for match in re.finditer(f"(?={_any_of(tokens, 3)})", text)]
+        assert found == [at for at in range(len(text)) if text.startswith(tuple(tokens), at)]
+
+
 def nested(depth):
     return [nested(depth - 1)] if depth else []
 
@@ -133,6 +144,11 @@ def nested(depth):
         ([{"role": "assistant", "tool_calls": [{"function": {"arguments": "{"}}]}], "not JSON"),
         ([{"role": "user", "content": "", "file": object()}], "only what JSON can"),
         ([{"role": "user", "content": "", "extra": nested(100)}], "nested"),
+        ([{"role": "user", "content": nested(500)}], "nested"),
+        ([{"role": "assistant", "tool_calls": [{"arguments": "[" * 200 + "]" * 200}]}], "nested"),
+        ([{"role": "assistant", "tool_calls": np.zeros(2)}], "only what JSON can"),
+        ([{"role": "user", "content": 10**5000}], "only what JSON can, and <16,610 bits>"),
+        ([{"role": "user", "content": "", "extra": [[0] * 100_000] * 100_000}], "more than 500,000 values"),
     ],
 )
 def test_malformed_messages(messages, message, vocab):
@@ -148,19 +164,9 @@ def test_malformed_messages(messages, message, vocab):
         ("{{ raise_exception('\x1b[2J' + messages[0].content) }}", r"\\x1b\[2J</s>"),
         ("\n{% for %}", "not valid Jinja, at line 2"),
         ("{{ 1 / 0 }}", "division by zero"),
-        ("{{ messages.__class__.__mro__ }}", "unsafe"),
-        ("{{ messages.append(1) }}", "unsafe"),
-        ("{% include 'other' %}", "no loader"),
-        ("{% macro f() %}{{ f() }}{% endmacro %}{{ f() }}", "recursion"),
-        ("{% set r = range(99999) %}{% for i in r %}{% for j in r %}{% endfor %}{% endfor %}", "more than 0.2 seconds"),
-        ("{{ 'a' * 10 ** 12 }}", "longer than"),
-        ("{{ 9 ** (9 ** 9) }}", "bits"),
-        ("{% set n = namespace(a='a') %}{% for i in range(99) %}{% set n.a = n.a ~ n.a %}{% endfor %}", "longer than"),
     ],
 )
-def test_a_templates_faults_are_woodstar_errors(source, message, vocab, monkeypatch):
-    monkeypatch.setattr(chat_sandbox, "MAX_SECONDS", 0.2 if "seconds" in message else 10)
-    monkeypatch.setattr(chat_sandbox, "MAX_LENGTH", 100_000)
+def test_a_templates_faults_are_woodstar_errors(source, message, vocab):
     with pytest.raises(WoodstarError, match=f"tiny.*{message}"):
         template(source, vocab).encode(user("</s>"))
 

@@ -6,6 +6,7 @@ import re
 import threading
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from unittest.mock import patch
 
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -92,13 +93,15 @@ def worker_thread(server, catalog, grpc_bound=None, **settings):
     server.port = bound.getsockname()[1]
     worker = Worker(Settings(drain_seconds=1, **settings), catalog, Metrics(), bound, loads, 0, grpc_bound)
     thread = threading.Thread(target=worker.work, daemon=True)
-    thread.start()
-    wait_until(lambda: loads.is_present(0))
-    try:
-        yield server
-    finally:
-        worker.should_exit = True
-        thread.join()
+    # A request's line is written after its answer, when its test may have ended and pytest captures nothing.
+    with patch("woodstar.serve.metrics.note"):
+        thread.start()
+        wait_until(lambda: loads.is_present(0))
+        try:
+            yield server
+        finally:
+            worker.should_exit = True
+            thread.join()
 
 
 @contextmanager

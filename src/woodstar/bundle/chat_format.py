@@ -68,10 +68,11 @@ def reduce_template(record: Mapping[str, Any], vocab: Vocab, name: str) -> bytes
     source = record["templates"].get("default")
     if not source:
         raise NoChat("The model has no chat template.")
-    template = ChatTemplate(record, vocab, name, clock=_mark_date)
+    template = ChatTemplate(record, vocab, name, date_percent=_PERCENT)
 
     def render(turns: Turns) -> str:
         text = template.render([{"role": role, "content": content} for role, content in turns])
+        _require_common_date(text)
         # C takes no answer apart, so gpt-oss goes straight to its final message.
         return text + HARMONY_FINAL if is_harmony(source) else text
 
@@ -92,10 +93,10 @@ def reduce_template(record: Mapping[str, Any], vocab: Vocab, name: str) -> bytes
     raise NoChat(reason)
 
 
-def _mark_date(format: str) -> str:
-    if any(field not in _DATE_FIELDS or not field for field in re.findall("%(.?)", format, re.DOTALL)):
-        raise ValueError(f"it asks for the date as {format!r}, which C libraries do not all know")
-    return format.replace("%", _PERCENT)
+def _require_common_date(text: str) -> None:
+    for field in re.findall("%(.?)", text.replace("%", "?").replace(_PERCENT, "%"), re.DOTALL):
+        if not field or field not in _DATE_FIELDS:
+            raise WoodstarError(f"Its template asks for the date with {'%' + field!r}, which not all C libraries know.")
 
 
 def _fit(render: Render, opening: list[str], tags: tuple[str, str]) -> _Format | None:

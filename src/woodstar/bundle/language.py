@@ -14,9 +14,9 @@ from woodstar.llm import bundled, weights
 from woodstar.llm import options as check
 from woodstar.llm.building import build_manifest, compile_weights
 from woodstar.llm.chat import read_template_file
-from woodstar.llm.chat_messages import map_strings
 from woodstar.llm.loading import find_model, refuse_changes
 from woodstar.llm.manifest import Manifest
+from woodstar.llm.plain_values import plain
 from woodstar.llm.routing import Routing
 from woodstar.progress import note
 from woodstar.store import resolve
@@ -89,7 +89,7 @@ def _template_changes(template: object, variables: object) -> dict[str, object]:
     if variables is not None:
         if not isinstance(variables, Mapping):
             raise WoodstarError(f"A template's variables must be a dict, not {type(variables).__name__}.")
-        changes["variables"] = map_strings(variables, str.__str__)
+        changes["variables"] = plain(variables)
     return changes
 
 

@@ -29,7 +29,7 @@ def _choices(config: Fields) -> Choices:
     if config.get("layer_types") is not None:
         attends = [kind != "conv" for kind in config.per_layer("layer_types", len(layers), ("conv", "full_attention"))]
     else:
-        listed = config.layer_numbers("full_attn_idxs", list(layers))
+        listed = set(config.layer_numbers("full_attn_idxs", list(layers)))
         attends = [layer in listed for layer in layers]
     kv_heads = config.integer("num_key_value_heads")
     keys = {

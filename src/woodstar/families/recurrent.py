@@ -7,7 +7,7 @@ from woodstar.families.fields import MAX_HEAD_WIDTH, Fields
 from woodstar.families.scope import Scope
 from woodstar.runtime.plan import MAX_TAPS
 
-_MAX_HEADS = 4096
+MAX_HEADS = 4096
 
 
 def _convolved(layer: Scope, x: Value, part: str, taps_key: str) -> Value:
@@ -30,7 +30,7 @@ class DeltaSizes(NamedTuple):
 
     @classmethod
     def read(cls, keys: Fields) -> Self:
-        key_heads, heads = keys.integer("ssm.group_count"), keys.integer("ssm.time_step_rank", most=_MAX_HEADS)
+        key_heads, heads = keys.integer("ssm.group_count"), keys.integer("ssm.time_step_rank", most=MAX_HEADS)
         values = keys.integer("ssm.inner_size", most=heads * MAX_HEAD_WIDTH)
         if heads % key_heads:
             raise keys.invalid("ssm.group_count", f"a divisor of the {heads} value heads")

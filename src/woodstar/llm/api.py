@@ -28,6 +28,7 @@ from woodstar.llm.results import Completion, Piece
 from woodstar.llm.scheduler import CLOSED, Scheduler
 from woodstar.progress import note
 from woodstar.runtime import _native, topology
+from woodstar.runtime.plan import MAX_POSITIONS
 from woodstar.store.sizes import show_size
 from woodstar.vocab import Vocab
 
@@ -69,7 +70,7 @@ class LLM:
         check.flag("pin_memory", pin_memory)
         speculates = speculate is not None and bool(check.choice("speculate", speculate, check.SPECULATORS))
         batch_tokens = check.whole_number("batch_tokens", batch_tokens, 1)
-        context = check.optional_count("context", context)
+        context = check.optional_count("context", context, MAX_POSITIONS)
         cpus = None if affinity is None else topology.parse_affinity(affinity)
         self._threads = check.optional_count("threads", threads, topology.MAX_THREADS) or _default_threads(cpus)
         template = (

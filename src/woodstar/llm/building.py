@@ -60,8 +60,8 @@ def _choose_template(model: Path, tokenizer: Path | None) -> dict[str, Any]:
 
 
 def _count_choices(checkpoint: Checkpoint, outputs: int) -> int:
-    types = np.asarray(checkpoint.metadata.get("tokenizer.ggml.token_type", ()))
-    used = np.flatnonzero(types != _UNUSED_TOKEN)
+    types = checkpoint.metadata.get("tokenizer.ggml.token_type")
+    used = np.flatnonzero(types != _UNUSED_TOKEN) if isinstance(types, np.ndarray) else np.empty(0)
     return min(int(used[-1]) + 1, outputs) if len(used) else outputs
 
 

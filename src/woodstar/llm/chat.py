@@ -2,8 +2,10 @@
 
 import json
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
+from itertools import groupby
+from operator import itemgetter
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from woodstar.errors import WoodstarError
-from woodstar.llm.chat_messages import map_strings, plain_messages
+from woodstar.llm.chat_messages import plain_messages
 from woodstar.llm.dialect import (
     GEMMA_THOUGHT,
     HARMONY,
@@ -21,6 +23,7 @@ from woodstar.llm.dialect import (
     find_tool_format,
     is_harmony,
 )
+from woodstar.llm.plain_values import map_strings, plain
 from woodstar.vocab import Vocab, control_tokens, encode_prompt
 
 if TYPE_CHECKING:
@@ -55,13 +58,13 @@ def read_template_file(path: Path) -> str:
 class ChatTemplate:
     """`record` comes from `read_template`, and `name` is the model's, for messages. Threads may share it.
 
-    A bundle's record may also have defaults for the template's `variables`. A `clock` stands in for strftime_now.
+    A bundle's record may also have defaults for the template's `variables`. With a `date_percent`, dates are
+    left as formats, with that in the place of each percent sign.
     """
 
-    def __init__(
-        self, record: Mapping[str, Any], vocab: Vocab, name: str, *, clock: Callable[[str], str] | None = None
-    ) -> None:
-        self._defaults = dict(record.get("variables", {})) | ({"strftime_now": clock} if clock else {})
+    def __init__(self, record: Mapping[str, Any], vocab: Vocab, name: str, *, date_percent: str | None = None) -> None:
+        self._defaults = dict(record.get("variables", {}))
+        self._date_percent = date_percent
         self._templates: dict[str, str] = record["templates"]
         self._tokens: dict[str, str] = record["tokens"]
         self._add_start: bool = record["add_start"]
@@ -143,7 +146,7 @@ class ChatTemplate:
 
             fit_history(marked["messages"], marked["tools"], source)
         context = self._tokens | self._defaults | marked | {"add_generation_prompt": bool(add_generation_prompt)}
-        text = render(source, _with_own_switches(context, source), mark, self._name)
+        text = render(source, _with_own_switches(context, source), mark, self._name, date_percent=self._date_percent)
         if add_generation_prompt:
             text += _rest_of_prompt(text, source, continues=continues, thinks=context.get("enable_thinking"))
         return (text + start).split(mark)
@@ -151,18 +154,29 @@ class ChatTemplate:
     @cached_property
     def _control_starts(self) -> re.Pattern[str]:
         tokens = control_tokens(self._vocab)
-        # Trying a thousand tokens at every character would take seconds on a long message.
-        firsts = re.escape("".join({token[0] for token in tokens}))
-        return re.compile(f"(?=[{firsts}])(?={'|'.join(map(re.escape, tokens))})" if tokens else "(?!)")
+        return re.compile(f"(?={_any_of(sorted(tokens))})" if tokens else "(?!)")
 
     def _source(self, *, has_tools: bool) -> str:
         source = (has_tools and self._templates.get("tool_use")) or self._templates.get("default")
         if not source:
             raise WoodstarError(
                 f"{self._name} has no chat template, so it is probably a base model. "
-                "Give it a plain prompt, with `generate` or --raw, or use its instruction-tuned version."
+                "Give it a plain prompt, with `generate` or --raw; use its instruction-tuned version; "
+                "or name a template's file with the chat template option."
             )
         return source
+
+
+def _any_of(texts: list[str], depth: int = 8) -> str:
+    """A pattern for the start of any of some sorted texts, as a tree. A flat one would try thousands at each `<`."""
+    first, last = texts[0], texts[-1]
+    start = next((first[:at] for at, character in enumerate(first) if character != last[at]), first)
+    rests = [text[len(start) :] for text in texts]
+    if not rests[0]:
+        return re.escape(start)
+    groups = (list(group) for _, group in groupby(rests, itemgetter(0)))
+    branches = (_any_of(group, depth - 1) for group in groups) if depth else map(re.escape, rests)
+    return f"{re.escape(start)}(?:{'|'.join(branches)})"
 
 
 def _drop_gemmas_thoughts(messages: list[dict[str, Any]]) -> None:
@@ -208,7 +222,4 @@ def _inputs(messages: object, tools: object, variables: object, source: str) -> 
     if not (variables is None or isinstance(variables, Mapping)):
         raise WoodstarError(f"A template's variables must be a dict, not {type(variables).__name__}.")
     checked = plain_messages(messages, knows_developer="developer" in source)
-    inputs: dict[str, Any] = map_strings(
-        {"documents": None, **(variables or {}), "messages": checked, "tools": tools or None}, str.__str__
-    )
-    return inputs
+    return {"documents": None, **plain(variables or {}), "messages": checked, "tools": plain(tools or None)}

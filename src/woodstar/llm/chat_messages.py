@@ -1,45 +1,29 @@
 """Messages as clients send them, checked and put in the form that templates expect."""
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from itertools import takewhile
 from typing import Any
 
 from woodstar.errors import WoodstarError
-from woodstar.vocab.spelling import utf8
+from woodstar.llm.plain_values import plain
 
-MAX_DEPTH = 64
 _EXAMPLE = '{"role": "user", "content": "Hello"}'
 
 
-def map_strings(value: object, change: Callable[[str], str], depth: int = 0) -> Any:
-    """A copy of JSON-like data with every string changed, keys too. No other object ever reaches a template."""
-    if depth > MAX_DEPTH:
-        raise WoodstarError(f"The messages, tools or schema are nested more than {MAX_DEPTH} deep.")
-    if isinstance(value, str):
-        utf8(value, "A message")
-        return change(value)
-    if isinstance(value, Mapping) and all(isinstance(key, str | int) for key in value):
-        return {map_strings(key, change): map_strings(item, change, depth + 1) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [map_strings(item, change, depth + 1) for item in value]
-    if value is None or type(value) in (bool, int, float):
-        return value
-    raise WoodstarError(f"Messages and tools hold only what JSON can, and {value!r:.80} is not of that kind.")
-
-
 def plain_messages(messages: object, *, knows_developer: bool) -> list[dict[str, Any]]:
-    if not isinstance(messages, list | tuple) or not messages:
+    messages = plain(messages)
+    if not isinstance(messages, list) or not messages:
         raise WoodstarError(f"messages is {messages!r:.80}, and should be a list of one or more like {_EXAMPLE}.")
-    plain = [_plain(message, f"messages[{index}]", knows_developer) for index, message in enumerate(messages)]
-    opening = list(takewhile(lambda message: message["role"] == "system", plain))
+    checked = [_message(message, f"messages[{index}]", knows_developer) for index, message in enumerate(messages)]
+    opening = list(takewhile(lambda message: message["role"] == "system", checked))
     if any(message["role"] == "developer" for message in messages[: len(opening)]):
         # Many templates take one system message, and refuse or drop another.
-        plain[: len(opening)] = [opening[0] | {"content": "\n\n".join(message["content"] for message in opening)}]
-    return plain
+        checked[: len(opening)] = [opening[0] | {"content": "\n\n".join(message["content"] for message in opening)}]
+    return checked
 
 
-def _plain(given: object, where: str, knows_developer: bool) -> dict[str, Any]:
+def _message(given: object, where: str, knows_developer: bool) -> dict[str, Any]:
     if not isinstance(given, Mapping):
         raise WoodstarError(f"{where} is {given!r:.80}, and should be a dict like {_EXAMPLE}.")
     message = {key: value for key, value in given.items() if value is not None}
@@ -51,10 +35,10 @@ def _plain(given: object, where: str, knows_developer: bool) -> dict[str, Any]:
     if "content" not in message and role != "assistant":
         raise WoodstarError(f'{where} has no "content". A message looks like {_EXAMPLE}.')
     message["content"] = _text(message.get("content", ""), where)
-    if message.get("tool_calls") in ([], ()):
+    if message.get("tool_calls") == []:
         del message["tool_calls"]  # some templates ask only whether the key is there
     if "tool_calls" in message:
-        if not isinstance(calls := message["tool_calls"], list | tuple):
+        if not isinstance(calls := message["tool_calls"], list):
             raise WoodstarError(f'{where}["tool_calls"] is {calls!r:.80}, and should be a list.')
         message["tool_calls"] = [_tool_call(call, where) for call in calls]
     # Clients and templates use three names for this.
@@ -67,7 +51,7 @@ def _plain(given: object, where: str, knows_developer: bool) -> dict[str, Any]:
 def _text(content: object, where: str) -> str:
     if isinstance(content, str):
         return content
-    if not isinstance(content, list | tuple):
+    if not isinstance(content, list):
         raise WoodstarError(f'{where}["content"] is {content!r:.80}, and should be a string or a list of text parts.')
     for part in content:
         if not (isinstance(part, Mapping) and part.get("type") == "text" and isinstance(part.get("text"), str)):
@@ -81,13 +65,13 @@ def _tool_call(call: object, where: str) -> dict[str, Any]:
     """Clients send a call's arguments as a JSON string, and templates expect a mapping."""
     if not isinstance(call, Mapping):
         raise WoodstarError(f"{where} has the tool call {call!r:.80}, which should be a dict.")
-    plain = dict(call)
-    function = plain
-    if isinstance(plain.get("function"), Mapping):
-        function = plain["function"] = dict(plain["function"])
+    checked = dict(call)
+    function = checked
+    if isinstance(checked.get("function"), Mapping):
+        function = checked["function"] = dict(checked["function"])
     if isinstance(arguments := function.get("arguments"), str):
         try:
-            function["arguments"] = json.loads(arguments or "{}")
+            function["arguments"] = plain(json.loads(arguments or "{}"))
         except (ValueError, RecursionError) as error:
             raise WoodstarError(f"{where} has a tool call whose arguments are not JSON: {error}.") from None
-    return plain
+    return checked

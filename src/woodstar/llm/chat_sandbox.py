@@ -1,150 +1,112 @@
-"""Runs a chat template as transformers does, within limits: a template is code, and comes with the model."""
+"""Runs a chat template within limits: a template is code, and comes with the model.
 
-import json
-import time
-from collections.abc import Iterable, Iterator, Mapping
-from contextvars import ContextVar
-from dataclasses import dataclass
-from datetime import datetime
-from functools import lru_cache
-from typing import Any, NoReturn
+Jinja's sandbox keeps it from Python. Nothing within a process could bound every filter, method and operator, some of
+which run while compiling, so `chat_renderer` has a process of its own, whose time and memory the system bounds.
+"""
 
-from jinja2 import Template, TemplateSyntaxError, nodes, pass_context
-from jinja2.ext import Extension
-from jinja2.parser import Parser
-from jinja2.runtime import Context
-from jinja2.sandbox import ImmutableSandboxedEnvironment
-from jinja2.visitor import NodeTransformer
+import atexit
+import marshal
+import os
+import signal
+import sys
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from queue import Empty, SimpleQueue
+from subprocess import DEVNULL, PIPE, Popen
+from typing import Any
 
 from woodstar.errors import WoodstarError
 from woodstar.progress import printable
 
-MAX_SECONDS = 10.0
-MAX_LENGTH = 64_000_000
-_MAX_NUMBER_BITS = 4096
+MAX_INPUT_BYTES = 32_000_000  # the template and all that it is given
+MAX_MEMORY_BYTES = 1_000_000_000
+# Time and text are allowed in proportion to the input, so that a runaway template is stopped early.
+BASE_SECONDS, BYTES_PER_SECOND, MAX_SECONDS = 1.0, 20_000, 10.0
+BASE_LENGTH, LENGTH_PER_BYTE = 1_000_000, 8
+
+_PATIENCE_SECONDS = 0.25  # for another thread's rendering, before one more process is started
+_INHERITED = ("TZ", "TZDIR", "LD_LIBRARY_PATH", "PYTHONHOME", "PYTHONPYCACHEPREFIX", "PYTHONDONTWRITEBYTECODE")
 
 
-@dataclass(frozen=True)
-class _Run:
-    deadline: float
-    mark: str
+def render(source: str, variables: Mapping[str, Any], mark: str, model: str, *, date_percent: str | None) -> str:
+    """`variables` are plain JSON values. `mark` is a character that tojson never escapes, and that errors leave out.
 
-
-_run: ContextVar[_Run] = ContextVar("run")
-
-
-class _Refusal(Exception):
-    """The template's own `raise_exception`."""
-
-
-def render(source: str, variables: Mapping[str, Any], mark: str, model: str) -> str:
-    """`mark` is a character that tojson never escapes, and that error messages leave out."""
-    token = _run.set(_Run(time.thread_time() + MAX_SECONDS, mark))
-    try:
-        parts, length = [], 0
-        for part in _compiled(source).generate(variables):
-            parts.append(part)
-            _require_length(length := length + len(part))
-        return "".join(parts)
-    except _Refusal as error:
-        problem = f"refuses these messages: {error}"
-    except TemplateSyntaxError as error:
-        problem = f"is not valid Jinja, at line {error.lineno}: {error.message}"
-    except Exception as error:  # a template can fail in any way that Python can
-        problem = f"failed on these messages: {str(error) or type(error).__name__}"
-    finally:
-        _run.reset(token)
-    raise WoodstarError(f"The chat template of {model} {printable(problem.replace(mark, '')[:500]).rstrip('.')}.")
+    With a `date_percent`, strftime_now gives back its format, with that in the place of each percent sign.
+    """
+    worked, text = _run(source, dict(variables), mark, date_percent)
+    if not worked:
+        raise WoodstarError(f"The chat template of {model} {printable(text.replace(mark, '')).rstrip('.')}.")
+    return text
 
 
 def require_valid(source: str, file: str) -> None:
-    try:
-        _compiled(source)
-    except TemplateSyntaxError as error:
-        problem = printable(str(error.message)[:500]).rstrip(".")
-        raise WoodstarError(f"{file} is not valid Jinja, at line {error.lineno}: {problem}.") from None
+    worked, problem = _run(source, None, "", None)
+    if not worked:
+        raise WoodstarError(f"{file} {printable(problem).rstrip('.')}.")
     if "messages" not in source:
         raise WoodstarError(f"{file} is no chat template: it never uses `messages`.")
 
 
-def _require_time() -> None:
-    if time.thread_time() > _run.get().deadline:
-        raise TimeoutError(f"it ran for more than {MAX_SECONDS:g} seconds")
+def _run(*job: Any) -> tuple[bool, str]:
+    size = len(request := marshal.dumps(job))
+    if size > MAX_INPUT_BYTES:
+        return False, f"cannot be given {size:,} bytes of messages and tools: the limit is {MAX_INPUT_BYTES:,}"
+    seconds = min(BASE_SECONDS + size / BYTES_PER_SECOND, MAX_SECONDS)
+    process, is_reusable = _take_process(), False
+    assert process.stdin is not None
+    assert process.stdout is not None
+    try:
+        marshal.dump((request, seconds, BASE_LENGTH + LENGTH_PER_BYTE * size), process.stdin)
+        process.stdin.flush()
+        answer: tuple[bool, str] = marshal.load(process.stdout)
+        is_reusable = True
+        return answer
+    except (BrokenPipeError, EOFError):
+        if (status := process.wait()) == -signal.SIGPROF:
+            return False, f"ran for more than {seconds:.2g} seconds"
+        return False, f"ended its process, with {f'signal {-status}' if status < 0 else f'status {status}'}"
+    finally:
+        idle = _idle(os.getpid())
+        is_kept = is_reusable and idle.empty()
+        if not is_kept:
+            _stop(process)
+        if idle.empty():
+            idle.put(process if is_kept else None)
 
 
-def _require_length(length: int) -> None:
-    if length > MAX_LENGTH:
-        raise OverflowError(f"it made a text or list longer than {MAX_LENGTH:,}")
+@cache
+def _idle(owner: int) -> "SimpleQueue[Popen[bytes] | None]":
+    """The process that is free, or None for leave to start one. A forked child leaves its parent's alone."""
+    idle: SimpleQueue[Popen[bytes] | None] = SimpleQueue()
+    idle.put(None)
+    return idle
 
 
-# Jinja would run a filter at compile time if it did not take the context.
-@pass_context
-def _timed(_: Context, items: Iterable[Any]) -> Iterator[Any]:
-    for item in items:
-        _require_time()
-        yield item
+def _take_process() -> Popen[bytes]:
+    with suppress(Empty):
+        if process := _idle(os.getpid()).get(timeout=_PATIENCE_SECONDS):
+            if process.poll() is None:
+                return process
+            _stop(process)
+    environment = {name: os.environ[name] for name in _INHERITED if name in os.environ}
+    environment["PYTHONPATH"] = os.pathsep.join(filter(None, map(str, sys.path)))
+    command = [sys.executable, "-S", "-P", str(Path(__file__).with_name("chat_renderer.py")), str(MAX_MEMORY_BYTES)]
+    try:
+        # In a session of its own, it gets no Ctrl-C. It ends when its input does.
+        return Popen(command, stdin=PIPE, stdout=PIPE, stderr=DEVNULL, env=environment, start_new_session=True)
+    except OSError as error:
+        raise WoodstarError(f"Cannot start {sys.executable} to run the chat template: {error.strerror}.") from None
 
 
-@pass_context
-def _bounded(_: Context, text: str) -> str:
-    _require_length(len(text))
-    return text
+def _stop(process: Popen[bytes]) -> None:
+    with suppress(BrokenPipeError), process:
+        process.kill()
 
 
-class _AddLimits(NodeTransformer):
-    def visit_For(self, node: nodes.For) -> nodes.Node:
-        self.generic_visit(node)
-        node.iter = nodes.Filter(node.iter, "timed", [], [], None, None, lineno=node.lineno)
-        return node
-
-    def visit_Concat(self, node: nodes.Concat) -> nodes.Node:
-        return nodes.Filter(self.generic_visit(node), "bounded", [], [], None, None, lineno=node.lineno)
-
-
-class _Sandbox(ImmutableSandboxedEnvironment):
-    intercepted_binops = frozenset({"+", "*", "**"})
-
-    def call(self, context: Context, function: Any, /, *args: Any, **kwargs: Any) -> Any:
-        _require_time()
-        return super().call(context, function, *args, **kwargs)
-
-    def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:
-        lengths = [len(side) for side in (left, right) if isinstance(side, str | list | tuple)]
-        numbers = [side for side in (left, right) if isinstance(side, int)]
-        if len(numbers) == 2:
-            if (left.bit_length() * right if operator == "**" else left.bit_length()) > _MAX_NUMBER_BITS:
-                raise OverflowError(f"it made a number of more than {_MAX_NUMBER_BITS:,} bits")
-        else:
-            _require_length(sum(lengths) * (numbers[0] if numbers and operator == "*" else 1))
-        return super().call_binop(context, operator, left, right)
-
-
-class _Generation(Extension):
-    """{% generation %} marks the assistant's words for training, and changes no text."""
-
-    tags = {"generation"}  # noqa: RUF012 (Jinja's own attribute)
-
-    def parse(self, parser: Parser) -> nodes.Node:
-        line = next(parser.stream).lineno
-        return nodes.Scope(parser.parse_statements(("name:endgeneration",), drop_needle=True), lineno=line)
-
-
-def _to_json(
-    value: Any, ensure_ascii: bool = False, indent: Any = None, separators: Any = None, sort_keys: bool = False
-) -> str:
-    """Unlike Jinja's own, it escapes no HTML and keeps the keys' order."""
-    text = json.dumps(value, ensure_ascii=ensure_ascii, indent=indent, separators=separators, sort_keys=sort_keys)
-    mark = _run.get().mark
-    return text.replace(json.dumps(mark)[1:-1], mark) if ensure_ascii else text
-
-
-def _refuse(message: object) -> NoReturn:
-    raise _Refusal(message)
-
-
-@lru_cache(maxsize=16)
-def _compiled(source: str) -> Template:
-    sandbox = _Sandbox(trim_blocks=True, lstrip_blocks=True, extensions=[_Generation, "jinja2.ext.loopcontrols"])
-    sandbox.filters.update(tojson=_to_json, timed=_timed, bounded=_bounded)
-    sandbox.globals.update(raise_exception=_refuse, strftime_now=lambda format: datetime.now().strftime(format))
-    return sandbox.from_string(_AddLimits().visit(sandbox.parse(source)).set_environment(sandbox))
+@atexit.register
+def _stop_idle() -> None:
+    with suppress(Empty):
+        while process := _idle(os.getpid()).get_nowait():
+            _stop(process)

@@ -2,9 +2,10 @@
 
 import operator
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence, Set
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,7 +20,7 @@ Ids = NDArray[np.int32]
 # What the model reads: token ids, "A" for the first text and "B" for the second, each with its role.
 Form = Sequence[tuple[int | str, int]]
 
-_NOT_LISTS = (str, bytes, bytearray, Mapping, Set)
+MAX_IDS = 1 << 20  # of one text, before it is cut short
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -136,10 +137,8 @@ def _lengths_within(lengths: list[int], room: int) -> list[int]:
 
 
 def _each(name: str, items: object, read: Callable[[object], Text]) -> list[Text]:
-    if isinstance(items, _NOT_LISTS) or not isinstance(items, Iterable):
-        raise check.refusal(name, items, "a list of texts")
     texts: list[Text] = []
-    for item in items:
+    for item in check.items(name, items, "a list of texts"):
         try:
             texts.append(read(item))
         except WoodstarError as error:
@@ -154,10 +153,12 @@ def _as_text(name: str, given: object) -> str:
     return given
 
 
-def _as_ids(given: Any) -> Ids:
+def _as_ids(given: object) -> Ids:
+    expected = "a text or a list of token ids"
     try:
-        if isinstance(given, _NOT_LISTS):
-            raise TypeError
-        return np.fromiter(map(operator.index, given), np.int32)
+        ids = np.fromiter(map(operator.index, islice(check.items("It", given, expected), MAX_IDS + 1)), np.int32)
     except (TypeError, OverflowError):
-        raise check.refusal("It", given, "a text or a list of token ids") from None
+        raise check.refusal("It", given, expected) from None
+    if len(ids) > MAX_IDS:
+        raise WoodstarError(f"It has more than {MAX_IDS:,} token ids. Split it.")
+    return ids

@@ -9,8 +9,10 @@ from woodstar.llm.api import LLM
 from woodstar.llm.budget import Budget, PoolCounts
 from woodstar.llm.chat import Messages
 from woodstar.llm.encoder import Encoder
-from woodstar.llm.questions import Questions
+from woodstar.llm.manifest import Manifest
+from woodstar.llm.questions import Question, Questions
 from woodstar.llm.requests import Logits
+from woodstar.llm.results import Completion
 from woodstar.llm.scheduler import Scheduler
 from woodstar.progress import Bar
 from woodstar.runtime import _native
@@ -42,7 +44,7 @@ def read_all(llm: LLM, token_ids: Sequence[int]) -> None:
     scheduler = llm._scheduler
     scheduler.forget_prefix()
     # The last layer leaves out the tokens whose logits are not wanted.
-    logits = scheduler._logits[: scheduler.batch_tokens]
+    logits = scheduler.logits[: scheduler.batch_tokens]
     with closing(scheduler.store.new_sequence()) as sequence, Bar("Reading", len(token_ids), unit="tokens") as bar:
         sequence.expect(len(token_ids))
         for start in range(0, len(token_ids), len(logits)):
@@ -82,6 +84,26 @@ def source(llm: LLM) -> Source:
     return llm._source
 
 
+def manifest(llm: LLM) -> Manifest:
+    return llm._manifest
+
+
+def bundle_checksum(llm: LLM) -> int | None:
+    return llm._bundle_checksum
+
+
+def scheduler(llm: LLM) -> Scheduler:
+    return llm._scheduler
+
+
+def questions(llm: LLM) -> Questions:
+    return llm._questions
+
+
+def complete(llm: LLM, asked: list[Question]) -> list[Completion]:
+    return llm._complete(asked)
+
+
 def outputs(llm: LLM) -> int:
     return llm._manifest.outputs
 
@@ -97,7 +119,7 @@ def kernel_level(llm: LLM) -> str:
 
 def choices(llm: LLM) -> int:
     """How many ids the model can answer with, whether or not it has a tokenizer."""
-    return llm._questions._choices
+    return llm._questions.choices
 
 
 def has_chat_template(llm: LLM) -> bool:

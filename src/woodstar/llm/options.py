@@ -1,20 +1,23 @@
 """The options of `LLM` and of its requests, and their checks."""
 
 import os
-import reprlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from itertools import islice
 from numbers import Integral, Real
 from pathlib import Path
 from typing import Any, NamedTuple, Self, TypedDict
 
 from woodstar.errors import WoodstarError
-from woodstar.llm.chat_messages import map_strings
+from woodstar.llm.plain_values import brief, plain
 from woodstar.store.sizes import parse_size
 
 KV_TYPES = ("f16", "f32", "q8_0")
 SPECULATORS = ("ngram",)
 MAX_LOGPROBS = 20
+MAX_STOPS = 64
+MAX_STOP_LENGTH = 1000
 
 _INT32_MAX = 2**31 - 1
 # The sampler works in f32, where a temperature or a penalty beyond these would turn finite logits into infinities.
@@ -52,7 +55,7 @@ class ChatOptions(GenerationOptions, total=False):
 
 
 def refusal(name: str, value: object, expected: str) -> WoodstarError:
-    return WoodstarError(f"{name} is {reprlib.repr(value)}; it must be {expected}.")
+    return WoodstarError(f"{name} is {brief(value)}; it must be {expected}.")
 
 
 def whole_number(name: str, value: object, least: int, most: int = _INT32_MAX) -> int:
@@ -100,17 +103,30 @@ def optional_size(name: str, value: object) -> int | None:
     return int(size)
 
 
+def items(name: str, value: Any, expected: str) -> Iterator[Any]:
+    """Those of a list or the like. Texts, dicts and sets have items too, but are never meant as lists."""
+    if not isinstance(value, str | bytes | bytearray | Mapping | Set):
+        with suppress(TypeError):
+            found: Iterator[Any] = iter(value)
+            return found
+    raise refusal(name, value, expected)
+
+
 def model_name(name: str, value: object) -> str | Path:
     """A path object stays one, so that it is never taken for a hub name."""
-    if not isinstance(value, str | os.PathLike):
-        raise refusal(name, value, "a path or a hub name")
-    return value if isinstance(value, str) else Path(os.fsdecode(value))
+    text = _path_text(name, value, "a path or a hub name")
+    return text if isinstance(value, str) else Path(text)
 
 
 def file_name(name: str, value: object) -> Path:
-    if not isinstance(value, str | os.PathLike):
-        raise refusal(name, value, "the path of a file")
-    return Path(os.fsdecode(value))
+    return Path(_path_text(name, value, "the path of a file"))
+
+
+def _path_text(name: str, value: object, expected: str) -> str:
+    with suppress(TypeError, UnicodeError):
+        if isinstance(value, str | os.PathLike) and b"\0" not in os.fsencode(value):
+            return os.fsdecode(value)
+    raise refusal(name, value, expected)
 
 
 @dataclass(frozen=True)
@@ -192,12 +208,14 @@ def _biases(given: object) -> dict[int, float]:
 def _schema(given: object) -> dict[str, Any]:
     if not isinstance(given, Mapping):
         raise refusal("json_schema", given, "a JSON schema, as a dict")
-    schema: dict[str, Any] = map_strings(given, str.__str__)
+    schema: dict[str, Any] = plain(given)
     return schema
 
 
 def _stop_strings(stop: object) -> tuple[str, ...]:
-    strings = tuple(stop) if isinstance(stop, Iterable) and not isinstance(stop, str) else (stop,)
-    if not all(isinstance(string, str) and string for string in strings):
-        raise refusal("stop", stop, "a string or a list of strings, none of them empty")
+    expected = f"a string or a list of up to {MAX_STOPS}, each of 1 to {MAX_STOP_LENGTH:,} characters"
+    given = [stop] if isinstance(stop, str) else stop if isinstance(stop, Set) else items("stop", stop, expected)
+    strings = list(islice(given, MAX_STOPS + 1))
+    if len(strings) > MAX_STOPS or not all(isinstance(x, str) and 0 < len(x) <= MAX_STOP_LENGTH for x in strings):
+        raise refusal("stop", stop, expected)
     return tuple(map(str, strings))

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from time import perf_counter
 from typing import cast
 
+from woodstar.llm import internals
 from woodstar.llm.api import LLM
 from woodstar.llm.budget import PoolCounts
 from woodstar.llm.requests import Logits
@@ -42,7 +43,7 @@ def measure_limits(threads: int) -> Limits:
 @contextmanager
 def profiled(llm: LLM) -> Iterator[dict[str, Phase]]:
     """Gives the phases `prompt` and `decode`, which are filled in by the end. No other thread may call `llm`."""
-    scheduler = llm._scheduler
+    scheduler = internals.scheduler(llm)
     recorder = _Recorder(scheduler.context)
     scheduler.context = cast("_native.Context", recorder)
     try:

@@ -10,6 +10,7 @@ import numpy as np
 
 from woodstar.errors import WoodstarError
 from woodstar.formats.signature import Signature, TensorSpec
+from woodstar.llm import internals
 from woodstar.llm.api import LLM
 from woodstar.llm.questions import Question
 from woodstar.llm.results import Completion
@@ -96,11 +97,11 @@ def _answer(
         if not prompt:
             raise WoodstarError("The prompt is blank.")
         if raw:
-            return llm._questions.of_text(prompt, options)
+            return internals.questions(llm).of_text(prompt, options)
         messages = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
         if system is not None and isinstance(messages, list):
             messages = [{"role": "system", "content": system}, *messages]
-        return llm._questions.of_chat(messages, options)
+        return internals.questions(llm).of_chat(messages, options)
 
     (prompts, places), questions = part, []
     for row, prompt in enumerate(prompts):
@@ -108,7 +109,7 @@ def _answer(
             questions.append(question(prompt))
         except WoodstarError as error:
             raise WoodstarError(f"{places.table}, {places.of(row)}: {error}") from None
-    answers = llm._complete(questions)
+    answers = internals.complete(llm, questions)
     return {
         name: even_cells(np.array(list(map(read, answers)), object if dtype == TEXT else dtype))
         for name, (dtype, read) in _OUTPUTS.items()

@@ -1,8 +1,10 @@
 """Turns what users pass as a prompt into checked token ids."""
 
 import operator
-from collections.abc import Iterable, Mapping, Sequence, Set, Sized
+from collections.abc import Sequence, Sized
+from contextlib import suppress
 from functools import cached_property
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -11,14 +13,15 @@ from numpy.typing import NDArray
 from woodstar.errors import WoodstarError
 from woodstar.llm.chat import ChatTemplate
 from woodstar.llm.manifest import Manifest
-from woodstar.llm.options import refusal
+from woodstar.llm.options import items, refusal
+from woodstar.llm.plain_values import brief, map_strings
 from woodstar.vocab import Vocab, encode_prompt
 
 Prompt = str | Sequence[int] | NDArray[np.integer[Any]]
 
-# Iterable, but never meant as a list of tokens or of prompts.
-_NOT_LISTS = (str, bytes, bytearray, Mapping, Set)
-_MOST_CHARACTERS_PER_TOKEN = 64
+# A text is refused unread if it has more characters than this for each token of the context, and is long in any case.
+MAX_CHARACTERS_PER_TOKEN = 64
+LONG_TEXT = 1 << 24
 
 
 class PromptTooLong(WoodstarError):
@@ -45,12 +48,23 @@ class Prompts:
         return self.vocab
 
     def require_encodable(self, prompt: object) -> None:
-        """Encoding takes many times a text's size, so a budget refuses beforehand what is far too long."""
-        if self._has_budget and (size := len(str(prompt))) > _MOST_CHARACTERS_PER_TOKEN * self.context:
-            raise WoodstarError(
-                f"The prompt has {size:,} characters, far more than fit the maximum context length of "
-                f"{self.context:,} tokens. Shorten the prompt, or raise the memory option."
-            )
+        """A text, or messages. Encoding takes many times their size, which a budget has no room for."""
+        size = 0
+
+        def count(text: str) -> str:
+            nonlocal size
+            size += len(text)
+            if size > max(MAX_CHARACTERS_PER_TOKEN * self.context, 0 if self._has_budget else LONG_TEXT):
+                raise WoodstarError(
+                    f"The prompt has at least {size:,} characters, far more than fit the maximum context length of "
+                    f"{self.context:,} tokens. {self._advice}"
+                )
+            return ""
+
+        if isinstance(prompt, str):
+            count(prompt)
+        else:
+            map_strings(prompt, count)
 
     def encode(self, prompt: object, parse_special: bool) -> list[int]:
         if isinstance(prompt, str):
@@ -60,10 +74,8 @@ class Prompts:
 
     def encode_batch(self, prompts: object, parse_special: bool) -> list[list[int]]:
         """All are checked before any runs."""
-        if isinstance(prompts, _NOT_LISTS) or not isinstance(prompts, Iterable):
-            raise refusal("prompts", prompts, "a list of prompts")
         batch = []
-        for index, prompt in enumerate(prompts):
+        for index, prompt in enumerate(items("prompts", prompts, "a list of prompts")):
             try:
                 batch.append(self.encode(prompt, parse_special))
             except WoodstarError as error:
@@ -73,21 +85,21 @@ class Prompts:
 
     def check_ids(self, given: Any, *, spare: int = 0) -> list[int]:
         """`spare` positions of the context must be left for an answer."""
+        expected = "a text or a list of token ids (messages go to chat)" if spare else "a list of token ids"
+        tokens = list(islice(items("The prompt", given, expected), self.context + 1))
+        with suppress(OverflowError):  # a range can be longer than a length can say
+            self._require_length(len(given) if isinstance(given, Sized) else len(tokens), spare)
+        self._require_length(len(tokens), spare)
         try:
-            if isinstance(given, _NOT_LISTS):
-                raise TypeError
-            items: Any = given if isinstance(given, Sized) else list(given)
-            self._require_length(len(items), spare)  # first, since Ctrl-C can't interrupt the conversion
-            ids = list(map(operator.index, items))
+            ids = list(map(operator.index, tokens))
         except TypeError:
-            expected = "a text or a list of token ids (messages go to chat)" if spare else "a list of token ids"
             raise refusal("The prompt", given, expected) from None
         outputs = self._manifest.outputs
         if min(ids) < 0 or max(ids) >= outputs:
             position, id = next((position, id) for position, id in enumerate(ids) if not 0 <= id < outputs)
             raise WoodstarError(
-                f"Token id {id}, at position {position}, is out of range: {self.name} has ids 0 to {outputs - 1}. "
-                "Check that the ids come from its own tokenizer."
+                f"Token id {brief(id)}, at position {position}, is out of range: {self.name} has ids 0 to "
+                f"{outputs - 1}. Check that the ids come from its own tokenizer."
             )
         return ids
 
@@ -97,11 +109,14 @@ class Prompts:
         if count + spare > self.context:
             error = PromptTooLong(
                 f"The prompt has {count:,} tokens, but the maximum context length is {self.context:,} tokens"
-                f"{', the answer included' if spare else ''}. Shorten the prompt, or raise the "
-                f"{'memory or the context' if self._has_budget else 'context'} option."
+                f"{', the answer included' if spare else ''}. {self._advice}"
             )
             error.count, error.context = count, self.context
             raise error
+
+    @property
+    def _advice(self) -> str:
+        return f"Shorten the prompt, or raise the {'memory or the context' if self._has_budget else 'context'} option."
 
     @cached_property
     def template(self) -> ChatTemplate:

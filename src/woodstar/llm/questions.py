@@ -39,13 +39,13 @@ class Questions:
 
     def __init__(self, prompts: Prompts, manifest: Manifest, *, speculates: bool) -> None:
         self._prompts, self._manifest, self._speculates = prompts, manifest, speculates
-        self._choices, self._end_tokens = manifest.choices_with(prompts.vocab), manifest.ends_with(prompts.vocab)
+        self.choices, self._end_tokens = manifest.choices_with(prompts.vocab), manifest.ends_with(prompts.vocab)
 
     @cached_property
     def table(self) -> "TokenTable":
         from woodstar.llm.token_table import TokenTable
 
-        return TokenTable(self._prompts.require_vocab(), self._choices, self._end_tokens)
+        return TokenTable(self._prompts.require_vocab(), self.choices, self._end_tokens)
 
     def of_text(self, prompt: object, options: Mapping[str, Any]) -> Question:
         settings = self._settings(options)
@@ -69,7 +69,7 @@ class Questions:
     def read_chat(self, messages: Messages, options: Mapping[str, Any]) -> tuple[Any, "Shape | None", bool]:
         """The prompt's ids whatever their number, the answer's shape, and whether it continues a message."""
         given = {name: value for name, value in options.items() if name in _CHAT_ONLY and value is not None}
-        self._prompts.require_encodable(messages)
+        self._prompts.require_encodable([messages, given.get("tools"), given.get("chat_template_kwargs")])
         template, toolbox, format = self._prompts.template, None, None
         continues = flag("continue_final_message", given.get("continue_final_message", False))
         if "tools" in given or "tool_choice" in given:
@@ -106,7 +106,7 @@ class Questions:
 
             request = GuidedGeneration(*arguments)
             constraint = question.constraint and question.constraint.copy()
-            request.guide(constraint, settings.logprobs, self._choices, score_prompt=score_prompt)
+            request.guide(constraint, settings.logprobs, self.choices, score_prompt=score_prompt)
         if self._speculates:
             request.drafter = Drafter(tokens, self._manifest.step_cost)
         if question.shape is not None:
@@ -127,8 +127,8 @@ class Questions:
         common = {name: value for name, value in options.items() if name not in _CHAT_ONLY}
         settings = check_options(common, self._manifest.sampling)
         for id in settings.logit_bias:
-            if id >= self._choices:
-                raise refusal("A token id in logit_bias", id, f"below {self._choices:,}")
+            if id >= self.choices:
+                raise refusal("A token id in logit_bias", id, f"below {self.choices:,}")
         return settings
 
     def _constraint(self, settings: Settings, shape: "Shape | None") -> "Constraint | None":
@@ -144,7 +144,7 @@ class Questions:
     def _sampler(self, settings: Settings, number: int) -> _native.Sampler:
         sampling = settings.sampling
         sampler = _native.Sampler(
-            choices=self._choices,
+            choices=self.choices,
             temperature=sampling.temperature if sampling.sample else 0,
             top_k=sampling.top_k,
             top_p=sampling.top_p,
@@ -158,6 +158,6 @@ class Questions:
         for id, bias in settings.logit_bias.items():
             sampler.bias(id, bias)
         for id in sampling.suppressed:
-            if id < self._choices:
+            if id < self.choices:
                 sampler.bias(id, _SUPPRESSING_BIAS)
         return sampler

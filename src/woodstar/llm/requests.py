@@ -16,11 +16,14 @@ from woodstar.errors import WoodstarError
 from woodstar.llm.results import Logprob
 from woodstar.llm.speculation import Drafter
 from woodstar.runtime import _native
+from woodstar.store.sizes import show_size
+from woodstar.store.space import available_memory
 
 Logits = NDArray[np.float32]
 
 PAGE = 64  # positions in a page of the KV cache
 RUN_AHEAD = 32  # how many unread tokens make a stream pause
+_ALWAYS_FITTING_BYTES = 16 << 20  # not worth asking the system about
 
 
 class Caller:
@@ -185,6 +188,10 @@ class Scoring(Request):
 
     def __init__(self, tokens: list[int], caller: Caller, outputs: int, most: int) -> None:
         super().__init__(tokens, caller)
+        if (size := 4 * len(tokens) * outputs) > _ALWAYS_FITTING_BYTES and size > (free := available_memory()):
+            raise WoodstarError(
+                f"The logits of {len(tokens):,} tokens take {show_size(size)}, but {show_size(free)} of memory is free."
+            )
         self.logits = np.empty((len(tokens), outputs), np.float32)
         self._filled = 0
         self._most = most

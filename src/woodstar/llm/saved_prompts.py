@@ -9,6 +9,7 @@ import numpy as np
 
 from woodstar.errors import WoodstarError
 from woodstar.formats.source_file import SourceFile
+from woodstar.llm import internals
 from woodstar.llm.api import LLM
 from woodstar.llm.requests import Generation
 from woodstar.progress import Bar, note
@@ -19,9 +20,9 @@ from woodstar.store import Source, cache
 @contextmanager
 def saved_in(llm: LLM, path: Path) -> Iterator[None]:
     """A prompt that is read meanwhile starts from the file's state, and replaces it. A failure to save comes last."""
-    scheduler, name, failures = llm._scheduler, os.fsencode(path), []
-    model = llm._bundle_checksum or _native.checksum(
-        _content_checksum(llm._source), np.frombuffer(llm._manifest.plan, np.uint8)
+    scheduler, name, failures = internals.scheduler(llm), os.fsencode(path), []
+    model = internals.bundle_checksum(llm) or _native.checksum(
+        _content_checksum(internals.source(llm)), np.frombuffer(internals.manifest(llm).plan, np.uint8)
     )
     if os.path.lexists(path):
         sequence = scheduler.store.new_sequence()

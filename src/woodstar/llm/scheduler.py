@@ -37,8 +37,8 @@ class Scheduler:
         self.closed = False
         self.after_prompt: Callable[[Generation], None] | None = None  # called with the turn held
         self.batch_tokens = batch_tokens
-        self._logits = np.empty((MAX_ROWS, outputs), np.float32)  # a row takes memory only once it is used
-        self._first_logits, self._first_row = self._logits[:1], self._logits[0]
+        self.logits = np.empty((MAX_ROWS, outputs), np.float32)  # a row takes memory only once it is used
+        self._first_logits, self._first_row = self.logits[:1], self.logits[0]
         self._requests: list[Request] = []  # in order of arrival; any thread appends, and the turn's holder removes
         self._prefix = Prefixes(1)
         self._budget: KvBudget | None = None
@@ -193,7 +193,7 @@ class Scheduler:
         requests, work, rows, prompt_tokens = self._plan()
         if not work:
             return requests
-        logits = self._logits[:rows] if rows <= MAX_ROWS else np.empty((rows, self._logits.shape[1]), np.float32)
+        logits = self.logits[:rows] if rows <= MAX_ROWS else np.empty((rows, self.logits.shape[1]), np.float32)
         start = perf_counter()
         self.context.step(work, logits)
         seconds = perf_counter() - start

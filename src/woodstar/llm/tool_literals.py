@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from woodstar.errors import WoodstarError
-from woodstar.llm.chat_messages import MAX_DEPTH
+from woodstar.llm.plain_values import MAX_DEPTH
 from woodstar.llm.tool_formats import Call, Found, Signature, ToolFormat, Tools, read_json, repeated, skip_space
 from woodstar.llm.tool_schemas import Schema, kinds_of, resolved, standing_alone
 

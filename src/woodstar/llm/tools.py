@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from woodstar.errors import WoodstarError
-from woodstar.llm.chat_messages import map_strings
 from woodstar.llm.options import flag, refusal
+from woodstar.llm.plain_values import plain
 
 MAX_TOOLS = 512
 _EXAMPLE = '{"type": "function", "function": {"name": "f", "parameters": {...}}}'
@@ -34,7 +34,7 @@ class Toolbox:
 def check_tools(tools: object, choice: object, parallel: object) -> Toolbox:
     if not isinstance(tools, list | tuple) or len(tools) > MAX_TOOLS:
         raise refusal("tools", tools, f"a list of at most {MAX_TOOLS} like {_EXAMPLE}")
-    described = [_described(tool, f"tools[{index}]") for index, tool in enumerate(map_strings(tools, str.__str__))]
+    described = [_described(tool, f"tools[{index}]") for index, tool in enumerate(plain(tools))]
     usable: dict[str, Tool] = {}
     for function in (tool["function"] for tool in described):
         name = function["name"]
@@ -43,7 +43,7 @@ def check_tools(tools: object, choice: object, parallel: object) -> Toolbox:
         parameters = {"type": "object", **function["parameters"]}
         usable[name] = Tool(name, parameters, function.get("strict") is True)
     several = flag("parallel_tool_calls", parallel)
-    match choice:
+    match plain(choice):
         case "auto":
             return Toolbox(described, usable, False, several)
         case "none":

@@ -52,10 +52,10 @@ def checking(llm: LLM) -> Iterator[None]:
 
 def trace_routes(llm: LLM, tokens: Sequence[int]) -> dict[str, NDArray[np.int32]]:
     """For each layer, the experts of each token: [tokens, k]. The text is read in runs that fit the context."""
-    layers = experts_by_layer(llm._manifest.layout)
+    layers = experts_by_layer(internals.manifest(llm).layout)
     if not layers:
         raise WoodstarError(f"{internals.name(llm)} has no experts, so there is no routing to show.")
-    stacks = {layer_of(x.name): x.name for x in llm._manifest.layout.expert_stacks}.values()
+    stacks = {layer_of(x.name): x.name for x in internals.manifest(llm).layout.expert_stacks}.values()
     seen: dict[str, list[NDArray[Any]]] = defaultdict(list)
 
     def record(kernel: str, _: str, weights: list[str], inputs: Inputs, __: Outputs) -> None:
@@ -75,5 +75,5 @@ def count_routes(llm: LLM, text: str) -> Routing:
     tokens = encode_prompt(llm.vocab, text).tolist()
     if not tokens:
         raise WoodstarError("The text is empty, so it uses no experts.")
-    routes, experts = trace_routes(llm, tokens), experts_by_layer(llm._manifest.layout)
+    routes, experts = trace_routes(llm, tokens), experts_by_layer(internals.manifest(llm).layout)
     return Routing(len(tokens), {x: np.bincount(routes[x].ravel(), minlength=experts[x]).tolist() for x in routes})

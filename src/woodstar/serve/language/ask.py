@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 from pydantic import Field
 
 from woodstar.llm import Completion, Piece, ToolCall
+from woodstar.llm.options import MAX_STOP_LENGTH, MAX_STOPS
 from woodstar.llm.prompts import PromptTooLong
 from woodstar.serve.fields import Fields, JsonObject, ListOf, Unsupported
 from woodstar.serve.refusals import Refusal
@@ -17,8 +18,6 @@ if TYPE_CHECKING:
 
 MAX_CHOICES = 128  # answers to one request
 MAX_MESSAGES = 10_000
-MAX_STOPS = 64
-MAX_STOP_LENGTH = 1000
 MAX_TEMPERATURE = 10
 
 Count = Annotated[int, Field(ge=0, lt=2**31)]

@@ -81,7 +81,7 @@ class Job:
     def stop_string(self, answer: Completion | Piece) -> str | None:
         """The one that ended the first answer, if any did."""
         request, stops = self.answers[0].request, self.questions[0].settings.stop
-        if not stops or answer.finish_reason != "stop" or answer.token_ids[-1] in request.end_tokens:
+        if not stops or answer.finish_reason != "stop" or request.tokens[request.read - 1] in request.end_tokens:
             return None
         text = self.model.llm.vocab.decode(request.tokens[request.prompt_length : request.read])
         found = [stop for stop in stops if stop in text]

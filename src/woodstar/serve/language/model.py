@@ -62,8 +62,6 @@ class LanguageModel(ServedModel):
         self.token_texts = self.questions.table.texts
         with suppress(WoodstarError):
             self.questions.of_text([0], {"json_schema": {}})
-        with suppress(WoodstarError):
-            self.questions.of_chat([{"role": "user", "content": "Hello"}], self.chat_options({}))
 
     def chat_options(self, options: dict[str, Any]) -> dict[str, Any]:
         return options | {"chat_template_kwargs": self._template_variables | options.get("chat_template_kwargs", {})}
@@ -72,6 +70,8 @@ class LanguageModel(ServedModel):
     async def running(self, metrics: Metrics) -> AsyncIterator[None]:
         self._metrics = metrics
         self._kv_gauge = metrics.kv_bytes.labels(self.name)
+        with suppress(WoodstarError):  # each worker has a process of its own for templates
+            self.questions.of_chat([{"role": "user", "content": "Hello"}], self.chat_options({}))
         warm_up(self.llm)
         internals.forget_prefix(self.llm)
         thread = threading.Thread(target=self._run_steps, args=(asyncio.get_running_loop(),), daemon=True)
