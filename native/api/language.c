@@ -134,6 +134,14 @@ ws_status ws_model_sampling(const ws_model *model, ws_sampler_options *options) 
     return ws_write_result(options, &found, sizeof found);
 }
 
+static ws_status suppress_tokens(const ws_model *model, ws_sampler *sampler) {
+    const float beyond_any_logit = -1e30f;
+    const ws_memory ids = ws_bundle_section(model->head, "suppress");
+    for (size_t i = 0; i < ids.bytes / sizeof(int32_t); i++)
+        WS_TRY(ws_sampler_bias(sampler, ((const int32_t *)ids.data)[i], beyond_any_logit));
+    return WS_OK;
+}
+
 ws_status ws_sampler_new(const ws_model *model, const ws_sampler_options *given, ws_sampler **out) {
     *out = NULL;
     ws_sampler_options options = {.size = sizeof options};
@@ -149,7 +157,10 @@ ws_status ws_sampler_new(const ws_model *model, const ws_sampler_options *given,
                             options.seed,
                             options.presence_penalty,
                             options.frequency_penalty};
-    return ws_sampler_make(&sampling, model->plan->level, true, out);
+    WS_TRY(ws_sampler_make(&sampling, model->plan->level, true, out));
+    if (suppress_tokens(model, *out) == WS_OK) return WS_OK;
+    ws_sampler_free(*out), *out = NULL;
+    return ws_fail_section("suppress");
 }
 
 ws_status ws_sample(ws_sampler *sampler, const float *logits, size_t count, int32_t *token) {

@@ -35,6 +35,8 @@ static ws_status read_language(ws_model *model) {
 static ws_status read_extents(loader *in) {
     const ws_bundle_header *head = in->model->head;
     ws_memory section = ws_bundle_section(head, "weights");
+    if (!section.data) return ws_fail_section("weights");
+    if (!ws_bundle_section(head, "plan").data) return ws_fail_section("plan");
     in->extents = section.data, in->weight_count = section.bytes / sizeof(extent);
     const uint64_t body_bytes = head->file_bytes - head->body_start;
     for (const extent *each = in->extents; each < in->extents + in->weight_count; each++) {

@@ -22,7 +22,9 @@ set_source_files_properties(apply.c PROPERTIES COMPILE_OPTIONS -fno-trapping-mat
 # Without this, GCC copies running sums from register to register at every step.
 set_source_files_properties(quantized_product.c PROPERTIES COMPILE_OPTIONS $<$<C_COMPILER_ID:GNU>:-frename-registers>)
 add_level(portable portable)
-if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+if(WS_FUZZ)
+  target_compile_definitions(ws_runtime PRIVATE WS_PORTABLE_ONLY)
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   if(MINGW)
     # GCC does not align the stack for wide vectors on Windows.
     add_compile_options(-Wa,-muse-unaligned-vector-move)

@@ -12,7 +12,7 @@ static _Atomic bool lacks_only_vnni, is_wide_allowed, may_widen;
 
 bool ws_may_widen(void) { return may_widen; }
 
-#if defined(__x86_64__)
+#if defined(__x86_64__) && !defined(WS_PORTABLE_ONLY)
 #include <cpuid.h>
 
 #define LEVEL_NAMES "portable, avx2 or avx512"
@@ -31,7 +31,7 @@ static int count_present(void) {
     lacks_only_vnni = has_avx512 && !__builtin_cpu_supports("avx512vnni");
     return has_avx512 && !lacks_only_vnni ? 3 : 2;
 }
-#elif defined(__aarch64__)
+#elif defined(__aarch64__) && !defined(WS_PORTABLE_ONLY)
 #define LEVEL_NAMES "portable, neon or dotprod"
 static const ws_level *const built[] = {&ws_level_portable, &ws_level_neon, &ws_level_dotprod};
 

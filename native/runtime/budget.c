@@ -51,7 +51,7 @@ static void survey_call(survey *in, const ws_planned_call *call) {
 
 static void survey_stages(survey *in, const ws_stage *stages, int count) {
     for (const ws_stage *stage = stages; stage < stages + count; stage++) {
-        survey_stages(in, stage->stages, stage->stage_count);
+        if (stage->repeats) survey_stages(in, stage->stages, stage->stage_count);
         for (int t = 0; t < stage->task_count; t++)
             for (int c = 0; c < stage->tasks[t].call_count; c++) survey_call(in, &stage->tasks[t].calls[c]);
     }

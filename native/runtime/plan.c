@@ -10,6 +10,11 @@ enum { VERSION = 3, DEEPEST_REPEAT = 64, MOST_SLOTS = 1 << 20, MOST_HEADS = 1 <<
 enum { ARENA_PER_BYTE = 16 };
 static const char MAGIC[8] = "WSPLAN\0", OTHER_VERSION[] = "its version is unknown";
 
+/* For each slot and output: the latest task to use it, and the latest to write it. Tasks count from 1. */
+typedef struct {
+    int user, writer;
+} buffer_use;
+
 /* After the first fault every read gives zero, so the parser checks once, at the end. */
 typedef struct {
     const uint8_t *at, *end;
@@ -19,6 +24,7 @@ typedef struct {
     ws_memory *blobs;
     ws_tensor *weights; /* `data` is what operands get */
     const ws_memory *weight_bytes;
+    buffer_use *uses; /* for all entries, since tasks count through the whole plan */
     int blob_count, weight_count, tasks_read;
 } reader;
 
@@ -218,24 +224,19 @@ static void read_call(reader *in, const ws_entry *entry, ws_planned_call *call) 
     call->once_bound = read_range(in, entry);
 }
 
-/* For each slot and output: the latest task to use it, and the latest to write it. Tasks count from 1. */
-typedef struct {
-    int user, writer;
-} buffer_use;
-
-static void check_independence(reader *in, const ws_task *task, int number, int first_of_stage, buffer_use *uses) {
+static void check_independence(reader *in, const ws_task *task, int number, int first_of_stage) {
     for (const ws_planned_call *call = task->calls; call < task->calls + task->call_count && !in->fault; call++)
         for (int i = 0; i < call->input_count + call->output_count; i++) {
             const ws_operand *operand = &call->operands[i];
             if (operand->space != WS_SLOT && operand->space != WS_OUTPUT) continue;
-            buffer_use *use = &uses[operand->index + (operand->space == WS_OUTPUT ? in->plan->slot_count : 0)];
+            buffer_use *use = &in->uses[operand->index + (operand->space == WS_OUTPUT ? in->plan->slot_count : 0)];
             if (use->user < first_of_stage) use->user = number; /* the stage's first user stays on record */
             if (i >= call->input_count) use->writer = number;
             if (use->user != number && use->writer >= first_of_stage) refuse(in, "a stage's tasks share a slot");
         }
 }
 
-static void read_tasks(reader *in, const ws_entry *entry, ws_stage *stage, buffer_use *uses) {
+static void read_tasks(reader *in, const ws_entry *entry, ws_stage *stage) {
     stage->tasks = records(in, &stage->task_count, sizeof(ws_task));
     for (int t = 0, first = in->tasks_read + 1; t < stage->task_count && !in->fault; t++) {
         ws_task *task = &stage->tasks[t];
@@ -244,15 +245,15 @@ static void read_tasks(reader *in, const ws_entry *entry, ws_stage *stage, buffe
             read_call(in, entry, &task->calls[c]);
             if (task->calls[c].stands_for >= task->call_count - c) refuse(in, "a call stands for more than follow it");
         }
-        check_independence(in, task, ++in->tasks_read, first, uses);
+        if (!in->fault) check_independence(in, task, ++in->tasks_read, first);
     }
-    if (!stage->has_costs) return;
+    if (!stage->has_costs || in->fault) return;
     for (ws_task *task = stage->tasks; task < stage->tasks + stage->task_count; task++)
         task->cost = below(in, entry->size_count), task->divisible_cost = below(in, entry->size_count);
     stage->before = read_range(in, entry);
 }
 
-static ws_stage *read_stages(reader *in, const ws_entry *entry, int *count, buffer_use *uses, int depth) {
+static ws_stage *read_stages(reader *in, const ws_entry *entry, int *count, int depth) {
     if (depth > DEEPEST_REPEAT) refuse(in, "its branches and loops nest too deeply");
     ws_stage *stages = records(in, count, sizeof(ws_stage));
     for (int i = 0; i < *count && !in->fault; i++) {
@@ -260,14 +261,14 @@ static ws_stage *read_stages(reader *in, const ws_entry *entry, int *count, buff
         int kind = below(in, 3);
         stage->has_costs = kind == 2;
         if (!(stage->repeats = kind == 1)) {
-            read_tasks(in, entry, stage, uses);
+            read_tasks(in, entry, stage);
             continue;
         }
         stage->trips = below(in, entry->size_count);
         stage->counter = read_symbol(in, entry);
         stage->proceed = below(in, entry->size_count);
         stage->before = read_range(in, entry);
-        stage->stages = read_stages(in, entry, &stage->stage_count, uses, depth + 1);
+        stage->stages = read_stages(in, entry, &stage->stage_count, depth + 1);
     }
     return stages;
 }
@@ -283,10 +284,7 @@ static void read_entry(reader *in, ws_entry *entry) {
     entry->outputs = read_ports(in, entry, WS_OUTPUT, &entry->output_count);
     entry->of_outputs = read_range(in, entry);
     if (entry->output_count > plan->most_outputs) plan->most_outputs = entry->output_count;
-    buffer_use *uses = calloc((size_t)(plan->slot_count + entry->output_count) + 1, sizeof *uses);
-    if (!uses) refuse(in, "there is no memory to check it");
-    entry->stages = read_stages(in, entry, &entry->stage_count, uses, 0);
-    free(uses);
+    entry->stages = read_stages(in, entry, &entry->stage_count, 0);
 }
 
 static void read_plan(reader *in, size_t weights_given) {
@@ -310,7 +308,11 @@ static void read_plan(reader *in, size_t weights_given) {
     plan->function_count = below(in, (in->end - in->at) / 8);
     plan->functions = allocate(in, ((size_t)plan->function_count + 1) * sizeof *plan->functions);
     plan->entries = records(in, &plan->entry_count, sizeof(ws_entry));
+    const size_t most_outputs = (size_t)(in->end - in->at) / 8;
+    if (!(in->uses = calloc((size_t)plan->slot_count + most_outputs + 1, sizeof *in->uses)))
+        refuse(in, "there is no memory to check it");
     for (int i = 0; i < plan->entry_count && !in->fault; i++) read_entry(in, &plan->entries[i]);
+    free(in->uses);
     if (in->at != in->end) refuse(in, "bytes follow its end");
 }
 

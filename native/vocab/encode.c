@@ -157,6 +157,7 @@ ws_status ws_encode(const ws_image *vocab, const ws_encode_request *request, siz
         .free = request->scratch,
         .limit = (uint8_t *)request->scratch + (request->scratch_size & ~(size_t)7),
         .rereads_left = (1 << 26) + 256 * (int64_t)text.size,
+        .rewrites_left = (1 << 16) + 256 * (int64_t)text.size,
     };
     prepare_memo(&encoder);
     WS_TRY(prepare_stages(&encoder));

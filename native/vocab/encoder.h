@@ -53,7 +53,7 @@ typedef struct {
     uint32_t memo_entries;
     const ws_ascii_tables *ascii; /* or NULL */
     size_t work;                  /* since the caller was last asked about an interrupt */
-    int64_t rereads_left;
+    int64_t rereads_left, rewrites_left; /* in bytes */
     ws_stage_state *states; /* of each stage, and then of the model */
 } ws_encoder;
 

@@ -40,6 +40,9 @@ static inline void step_over(ws_rewriter *self, size_t size) {
 
 ws_status ws_put(ws_rewriter *self, ws_bytes text, const uint8_t *start, const uint8_t *end) {
     ws_copy *copy = self->copy;
+    /* Stages that each lengthen the text would otherwise multiply it without bound. */
+    if ((self->encoder->rewrites_left -= (int64_t)text.size) < 0)
+        return ws_fail(WS_INVALID, "This vocabulary's rules write over 256 times the text's size, the limit.");
     WS_TRY(make_room(self, text.size));
     memcpy(copy->bytes + copy->size, text.bytes, text.size);
     for (size_t i = 0; copy->origins && i < text.size; i++)

@@ -12,8 +12,7 @@ from woodstar.errors import WoodstarError
 from woodstar.runtime.cgroups import ROOT, cpu_quota, read_text
 
 MAX_CPUS = 8192  # the most that Linux can be built for
-
-MAX_THREADS = 1024
+MAX_THREADS = 512  # as WS_MAX_THREADS in native/runtime/pool.h
 
 _MASK = re.compile(r"0[xX][0-9a-fA-F]+")
 _RANGE = re.compile(r"\s*([0-9]{1,9})\s*(?:-\s*([0-9]{1,9})\s*)?")
