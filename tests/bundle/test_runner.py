@@ -89,6 +89,16 @@ def test_answers_end_at_a_stop_string_an_end_token_or_a_full_context(tmp_path):
     assert len(ids(path, "--raw", "-p", "a", "--ignore-eos", "-n", 9)[0]) == 9
 
 
+def test_a_suppressed_token_is_never_chosen(tmp_path):
+    model = reciting(b"ab")
+    model.weights["lm_head.weight"][ord("c")] = 1e4 * model.weights["lm_head.weight"][ord("b")]
+    folder = model.write_folder(tmp_path / "model")
+    for suppressed, expected in ([], "c"), ([ord("c"), 9999], "b"):
+        (folder / "generation_config.json").write_text(f'{{"suppress_tokens": {suppressed}}}')
+        woodstar.compile(folder, output=tmp_path / "m.wsb")
+        assert ids(tmp_path / "m.wsb", "--raw", "-p", "a", "-n", 1) == [[ord(expected)]]
+
+
 @pytest.mark.parametrize("contents", [b"one\ntwo", b"\xef\xbb\xbfone\r\ntwo\r\n", b"one\rtwo\n"])
 def test_a_prompt_file_is_read_as_python_reads_it(bundle, llm, tmp_path, contents):
     (tmp_path / "prompt").write_bytes(contents)

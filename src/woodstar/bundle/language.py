@@ -60,6 +60,9 @@ def write_language(
     layout = manifest.layout
 
     sections["language"] = _language_section(manifest, vocab)
+    choices = manifest.choices_with(vocab)
+    if suppressed := [id for id in manifest.sampling.suppressed if 0 <= id < choices]:
+        sections["suppress"] = struct.pack(f"<{len(suppressed)}i", *suppressed)
     if counts:
         sections["routing"] = counts.shares(layout, source.name).tobytes()
     if vocab is not None:
