@@ -176,11 +176,22 @@ static ws_status join_row(ws_call *call, int64_t first, int64_t end, ws_string *
     return WS_OK;
 }
 
+/* So that a result which is too large is refused before any of it is written. */
+static ws_status reserve_joined(ws_call *call) {
+    const ws_tensor *strings = call->inputs, *counts = strings + 1;
+    uint64_t bytes = 0;
+    int64_t gaps = strings->shape[0];
+    for (int64_t i = 0; i < strings->shape[0]; i++) bytes += ws_string_at(call, strings, i).length;
+    for (int64_t row = 0; row < counts->shape[0] && gaps; row++) gaps -= ((const int64_t *)counts->data)[row] > 0;
+    return ws_text_reserve(call->text, bytes + (uint64_t)(gaps * strings[2].shape[0]));
+}
+
 /* strings [n], counts i64 [rows], separator u8 -> strings [rows] */
 ws_status ws_join_strings_kernel(ws_call *call) {
     const ws_tensor *strings = call->inputs, *counts = strings + 1;
     WS_EXPECT(call, ws_call_takes(call, 3, 1, 0) && ws_is(strings, WS_STRING, 1) && ws_is(counts, WS_I64, 1));
     WS_EXPECT(call, ws_is(strings + 2, WS_U8, 1) && ws_is_vector(call->outputs, WS_STRING, counts->shape[0]));
+    WS_TRY(reserve_joined(call));
     int64_t row = 0, first = 0;
     for (; row < counts->shape[0]; row++) {
         const int64_t count = ((const int64_t *)counts->data)[row];
