@@ -11,6 +11,8 @@ from tests.tiny_models import tiny_model
 from woodstar.formats.bundle import VERSION
 
 FIXTURES = Path(__file__).with_name("fixtures")
+HELLO = [{"role": "user", "content": "Hello"}]
+REQUEST = {"ids": np.array([[0, 39, 7], [2, 2, 5]])}
 
 
 def language_model(folder):

@@ -40,6 +40,7 @@ TARGETS = {
     "host": Target("host"),
     "address": Target("address", flags="-O1 -fsanitize=address,undefined -fno-sanitize-recover=all"),
     "thread": Target("thread", flags="-O1 -fsanitize=thread"),
+    "clang": Target("clang", "clang"),
     "musl": _cross("x86-64-musl", "x86_64-linux-musl-gcc"),
     "cortex-a72": _cross(*_ARM, "cortex-a72", flags="-mno-outline-atomics"),
     "arm-max": _cross(*_ARM, "max", flags="-mno-outline-atomics"),
@@ -69,7 +70,7 @@ def installed(name):
     for program in target.compiler, *target.runner[:1]:
         require(program)
     folder = ROOT / "build" / f"c-{target.build}"
-    how = [f"-DCMAKE_C_FLAGS={target.flags}"]
+    how = [f"-DCMAKE_C_COMPILER={target.compiler}", f"-DCMAKE_C_FLAGS={target.flags}"]
     if target.has_toolchain:
         how = [f"-DCMAKE_TOOLCHAIN_FILE={ROOT}/native/toolchains/{target.build}.cmake"]
     call("cmake", "-S", ROOT, "-B", folder, "-G", "Ninja", "-DWS_WERROR=ON", "-DCMAKE_INSTALL_LIBDIR=lib", *how)

@@ -3,14 +3,13 @@
 import shutil
 import struct
 
-import numpy as np
 import onnx
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import woodstar
 from tests.bundle.forging import forged, sections_of, with_older_plan
-from tests.bundle.make_fixtures import FIXTURES, language_model, ranking_model
+from tests.bundle.make_fixtures import FIXTURES, HELLO, REQUEST, language_model, ranking_model
 from tests.families.marks import every_family
 from tests.llm.helpers import random_ids
 from tests.ranking.onnx_text import reference
@@ -20,8 +19,6 @@ from woodstar.formats.bundle import VERSION
 from woodstar.llm.inspection import inspect_model
 
 IDS = random_ids(90)
-HELLO = [{"role": "user", "content": "Hello"}]
-REQUEST = {"ids": np.array([[0, 39, 7], [2, 2, 5]])}
 
 
 @every_family("qwen3_5")

@@ -14,21 +14,23 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import woodstar
 from tests.bundle.forging import forged, sections_of, with_older_plan
-from tests.bundle.make_fixtures import FIXTURES
-from tests.bundle.programs import PREFIX, ROOT, TARGETS, WARNINGS, call, compiled, config, installed, on
+from tests.bundle.make_fixtures import FIXTURES, HELLO, REQUEST, language_model, ranking_model
+from tests.bundle.programs import PREFIX, ROOT, TARGETS, WARNINGS, call, compiled, config, installed, on, runner_on
 from tests.families.cases import PHI3_LONG
 from tests.ranking.cases import assert_matches, load_npz, zoo_folder
-from tests.ranking.onnx_text import EXAMPLE
+from tests.ranking.onnx_text import EXAMPLE, reference
 from tests.runtime.replay import blob, numbers, read_tensor, require, tensors
 from tests.saved_models.graphs import ARCHIVE, TYPES, constant, model_in, node, placeholder, shape
 from tests.tiny_models import tiny_model
+from woodstar.formats.bundle import VERSION
 from woodstar.formats.tensorflow_schema import MESSAGES
 
 HERE = ROOT / "tests/bundle"
+STALE = 8
 ZOO = "din din_onnx dlrm dlrm_dynamo mmoe multihot wide_deep wide_deep_example wide_deep_v1".split()  # noqa: SIM905
 
 
-@on("host", "address", "thread", "musl", "arm-glibc")
+@on("host", "address", "thread", "clang", "musl", "arm-glibc")
 def test_the_edges_of_each_call(target, bundle, large, llm, tmp_path):
     done = call(*compiled(target, HERE / "calls.c", tmp_path), bundle, large, FIXTURES / "ranking-1.wsb", cwd=tmp_path)
     found, expected = (
@@ -167,12 +169,30 @@ def build_example(how, source, folder):
     return program
 
 
-@pytest.mark.parametrize("how", ["config", "config --static", "pkg-config", "cmake"])
+@pytest.mark.parametrize(
+    "how", ["config", "config --static", "pkg-config", pytest.param("cmake", marks=pytest.mark.slow)]
+)
 def test_a_program_finds_the_library_and_runs_with_no_environment(how, tmp_path):
     woodstar.compile(EXAMPLE / "model.onnx", output=tmp_path / "model.wsb")
     scores = call(build_example(how, EXAMPLE / "score.c", tmp_path), tmp_path / "model.wsb", env={}).stdout.split()
     expected = list(map(float, (EXAMPLE / "scores.csv").read_text().split()[1:4]))
     assert_allclose(list(map(float, scores)), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("version", range(1, VERSION + 1))
+def test_the_committed_bundles_run_in_c_after_any_migration(version, tmp_path):
+    library, paths = ctypes.CDLL(str(PREFIX / "lib/libwoodstar.so")), {}
+    for kind in "language", "ranking":
+        paths[kind], model = FIXTURES / f"{kind}-{version}.wsb", ctypes.c_void_p()
+        if library.ws_model_load(os.fsencode(paths[kind]), None, ctypes.byref(model)) == STALE:
+            woodstar.compile(paths[kind], output=tmp_path / kind)
+            paths[kind] = tmp_path / kind
+        library.ws_model_free(model)
+    drawn = call(*runner_on("host"), paths["language"], "-p", "Hello", "-n", 9, "--temperature", 0, "--ids").stdout
+    chat = woodstar.LLM(language_model(tmp_path), threads=1).chat(HELLO, max_tokens=9, temperature=0)
+    assert list(map(int, drawn.split())) == chat.token_ids
+    found = scored(compiled("host", HERE / "arrays.c", tmp_path), paths["ranking"], REQUEST)
+    assert_matches(found, reference(ranking_model(tmp_path))(REQUEST))
 
 
 def test_the_language_example(bundle, llm, tmp_path):
@@ -189,7 +209,7 @@ def test_the_shared_library_exports_the_header_and_nothing_else():
 def test_a_damaged_bundle_is_an_error_that_names_it(bundle, tmp_path):
     library, data = ctypes.CDLL(str(PREFIX / "lib/libwoodstar.so")), bundle.read_bytes()
     library.ws_last_error.restype = ctypes.c_char_p
-    invalid, damaged, stale = 1, 2, 8
+    invalid, damaged, stale = 1, 2, STALE
     huge = struct.pack("<Q", 1 << 62)
     cases = [
         (b"", invalid, "is not a bundle"),
@@ -200,6 +220,10 @@ def test_a_damaged_bundle_is_an_error_that_names_it(bundle, tmp_path):
         (with_older_plan(data), stale, "`woodstar compile OLD -o NEW`"),
         *((data[:at] + bytes([data[at] ^ 4]) + data[at + 1 :], damaged, "damaged") for at in range(12, 9000, 97)),
         *((forged(data, None, at, huge), damaged, "") for at in (24, 32, 40, 48, 64, 80, 88)),
+        *(
+            (forged(data, None, at, b"?"), damaged, name)
+            for at, name in ((72, "section 'plan'"), (96, "section 'weights'"))
+        ),
         *((forged(data, "weights", at, huge), damaged, "section 'weights'") for at in (0, 8)),
         *((forged(data, "language", at, huge), damaged, "section 'language'") for at in (0, 8, 16, 56)),
     ]
@@ -209,6 +233,7 @@ def test_a_damaged_bundle_is_an_error_that_names_it(bundle, tmp_path):
         assert (found, bool(re.search(f"bad.wsb.*{message}", library.ws_last_error().decode()))) == (status, True)
 
 
+@pytest.mark.slow
 @on("host", "address")
 def test_forged_numbers_in_any_section_never_crash(target, tmp_path):
     data, random = (FIXTURES / "language-1.wsb").read_bytes(), np.random.default_rng(0)

@@ -6,6 +6,7 @@ import pytest
 from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers
 
 from tests.vocab.samples import character_map, ours, texts
+from woodstar import WoodstarError
 from woodstar.vocab import unicode
 
 NORMALIZERS = {
@@ -63,3 +64,12 @@ def test_a_pre_tokenizer(name, tmp_path):
     pieces = splitter(tmp_path, pre_tokenizer=PRE_TOKENIZERS[name])
     for text in (*texts(300), many_characters()):
         assert pieces(text) == [word for word, _ in PRE_TOKENIZERS[name].pre_tokenize_str(text)], ascii(text[:200])
+
+
+def test_stages_cannot_multiply_a_text_without_bound(tmp_path):
+    def tenfold(times):
+        return splitter(tmp_path, normalizer=normalizers.Sequence([normalizers.Replace("a", "a" * 10)] * times))
+
+    assert tenfold(2)("a" * 5000) == ["a" * 500_000]
+    with pytest.raises(WoodstarError, match="over 256 times the text's size"):
+        tenfold(20)("a")

@@ -9,7 +9,7 @@ import numpy as np
 from tokenizers import AddedToken, Regex, Tokenizer, models, normalizers, pre_tokenizers
 
 import woodstar
-from tests.bundle.make_fixtures import FIXTURES
+from tests.bundle.make_fixtures import FIXTURES, REQUEST
 from tests.families.cases import PHI3_LONG
 from tests.ranking.cases import load_npz
 from tests.runtime.replay import numbers, tensors
@@ -60,7 +60,7 @@ def _golden(folder, names):
 def bundle(folder, few):
     fixture = (FIXTURES / "language-1.wsb").read_bytes()
     yield from (fixture + bytes([flags, 2]) for flags in (_PAGES, _CHATS))
-    yield _with_request(FIXTURES / "ranking-1.wsb", {"ids": np.array([[0, 39, 7], [2, 2, 5]])})[0]
+    yield _with_request(FIXTURES / "ranking-1.wsb", REQUEST)[0]
     for family, quant, changes in _LANGUAGE_MODELS[: 1 if few else None]:
         model = tiny_model(family, **_SMALL | changes).write_gguf(folder / f"{family}.gguf", quant)
         data = _compiled(model, folder).read_bytes()
