@@ -4,14 +4,18 @@
 #include "quantize/encode.h"
 #include "quantize/schemes.h"
 
-/* The search is all in floats, so the levels that add an integer product have nothing to add here. */
+static ws_rounder *rounder_of(const ws_level *level) {
 #if defined(__x86_64__)
-#define VECTOR_ENCODER ws_round_avx2
+    if (!strcmp(level->name, "avx512")) return ws_round_avx512;
+    if (!strcmp(level->name, "avx2")) return ws_round_avx2;
 #elif defined(__aarch64__)
-#define VECTOR_ENCODER ws_round_neon
+    /* The search is all in floats, so dotprod has nothing to add. */
+    if (strcmp(level->name, "portable")) return ws_round_neon;
 #else
-#define VECTOR_ENCODER ws_round_portable
+    (void)level;
 #endif
+    return ws_round_portable;
+}
 
 static bool is_half(ws_type type) { return type == WS_F16 || type == WS_BF16; }
 
@@ -33,6 +37,6 @@ ws_status ws_round_rows(ws_rounding *job, const char *level_name, bool *finite) 
     if ((job->feedback || job->places || job->carried) && !can_compensate(job))
         return ws_fail(WS_INVALID, "These arrays cannot compensate the errors of %s.", name);
     job->error = job->energy = 0;
-    *finite = (strcmp(level->name, "portable") ? VECTOR_ENCODER : ws_round_portable)(job);
+    *finite = rounder_of(level)(job);
     return WS_OK;
 }

@@ -31,4 +31,4 @@ typedef struct {
 ws_status ws_round_rows(ws_rounding *job, const char *level, bool *finite);
 
 typedef bool ws_rounder(ws_rounding *job);
-ws_rounder ws_round_portable, ws_round_avx2, ws_round_neon;
+ws_rounder ws_round_portable, ws_round_avx2, ws_round_avx512, ws_round_neon;

@@ -55,6 +55,15 @@ def test_the_error_is_about_llama_cpps_or_less_and_is_reported(name, level):
     assert (error, energy) == pytest.approx((squares.sum(), np.square(values).sum()), rel=1e-4)
 
 
+@pytest.mark.skipif("avx512" not in _native.kernel_levels(), reason="needs both widths of vectors")
+@pytest.mark.parametrize("name", BLOCKS)
+def test_the_width_of_vectors_changes_no_byte(name):
+    values, found = normal(35, 512).view(np.uint8), [empty_blocks(BLOCK_TYPES[name], 35, 512) for _ in range(2)]
+    for blocks, level in zip(found, ("avx2", "avx512"), strict=True):
+        _native.encode(name, values, "f32", blocks, importance=np.square(normal(1, 512)[0]), level=level)
+    assert np.array_equal(*found)
+
+
 @pytest.mark.parametrize("name", BLOCKS)
 def test_a_row_depends_on_no_other_and_on_no_source_type(name):
     values = np.round(normal(19, 512) * 32) / 32 * 2 ** np.arange(-12, 7, dtype=np.float32)[:, None]
