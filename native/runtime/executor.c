@@ -6,7 +6,7 @@
 
 #include "runtime/os.h"
 
-enum { USUAL_L2_BYTES = 512 << 10, MOST_TRIPS = 1 << 24 /* of one repeat */, MOST_TRIPS_IN_RUN = 1 << 26 };
+enum { USUAL_L2_BYTES = 512 << 10, MOST_TRIPS = 1 << 24 /* of one repeat */, MOST_TRIPS_IN_RUN = 1 << 21 };
 /* In picoseconds: what it takes to hand out work and see it done, with the moving of its data between cores. */
 static const double SHARING_COST = 2e6;
 

@@ -109,11 +109,10 @@ def test_working_memory_has_a_limit_and_a_large_run_leaves_room_for_the_next():
     assert call(0, 120_000) == []
 
 
-@pytest.mark.slow
 def test_nested_loops_share_one_limit():
-    loops = Repeat(stages=(Repeat(stages=(), trips=1 << 24, counter="j"),), trips=1 << 24, counter="i")
+    loops = Repeat(stages=(Repeat(stages=(), trips=1 << 11, counter="j"),), trips=1 << 11, counter="i")
     context = _native.Context(_native.Program(Draft().encode(Entry("main", (), (), (loops,))), []), 1)
-    with pytest.raises(WoodstarError, match="need over 67108864 iterations"):
+    with pytest.raises(WoodstarError, match="need over 2097152 iterations"):
         context.call("main", [])
 
 
