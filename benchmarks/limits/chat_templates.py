@@ -21,7 +21,7 @@ _TEMPLATES = {
 
 
 def _rendering(source: str, folder: Path, content: str = "Hello") -> Iterator[Attempt]:
-    from woodstar.llm.chat_sandbox import render
+    from woodstar.runtime.chat_sandbox import render
 
     yield lambda: render(source, {"messages": [{"role": "user", "content": content}]}, "#", "model", date_percent=None)
 

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from woodstar import WoodstarError
-from woodstar.llm import chat_sandbox
+from woodstar.runtime import chat_sandbox
 
 ENDLESS = "{% set r = range(99999) %}{% for i in r %}{% for j in r %}{% endfor %}{% endfor %}"
 TIME, MEMORY = "ran for more than 0.1 seconds", "needs more than 100 MB"
@@ -149,7 +149,7 @@ def test_threads_get_their_own_texts():
 
 
 def test_a_process_that_was_killed_is_replaced():
-    render("")
+    chat_sandbox.start()
     (process := idle_process()).kill()
     process.wait()
     assert render("{{ n }}", n=1) == "1"

@@ -61,6 +61,10 @@ def run(
     if raw:
         refuse_given(invocation, "--raw has no chat template.", "system", TemplateOptions)
     text, variables = _gather_prompt(prompt, prompt_file, raw), template.variables()
+    if not raw:
+        from woodstar.runtime import chat_sandbox
+
+        chat_sandbox.start()
     with loading.load(model) as llm, ExitStack() as extras:
         from woodstar.llm import Piece, internals
 

@@ -46,7 +46,7 @@ def read_template(path: Path) -> dict[str, Any]:
 
 def read_template_file(path: Path) -> str:
     from woodstar.llm.chat_files import read_text
-    from woodstar.llm.chat_sandbox import require_valid
+    from woodstar.runtime.chat_sandbox import require_valid
 
     if path.suffix.lower() == ".json":  # a config with a template inside is valid Jinja too
         raise WoodstarError(f"{path} is JSON. Save its chat_template, as plain Jinja, in a file of its own.")
@@ -129,7 +129,7 @@ class ChatTemplate:
         A mark goes before each of those, and through the template with it. The token itself stays in place, so a
         template that looks for one, as some do for </think>, still finds it.
         """
-        from woodstar.llm.chat_sandbox import render
+        from woodstar.runtime.chat_sandbox import render
 
         source = self._source(has_tools=bool(tools))
         inputs = _inputs(messages, tools, variables, source)

@@ -30,6 +30,11 @@ _PATIENCE_SECONDS = 0.25  # for another thread's rendering, before one more proc
 _INHERITED = ("TZ", "TZDIR", "LD_LIBRARY_PATH", "PYTHONHOME", "PYTHONPYCACHEPREFIX", "PYTHONDONTWRITEBYTECODE")
 
 
+def start() -> None:
+    """For a command that is about to chat: the process gets ready while the model loads."""
+    _idle(os.getpid()).put(_take_process())
+
+
 def render(source: str, variables: Mapping[str, Any], mark: str, model: str, *, date_percent: str | None) -> str:
     """`variables` are plain JSON values. `mark` is a character that tojson never escapes, and that errors leave out.
 
