@@ -16,6 +16,7 @@ from tests.families.cases import (
     kept_of_long,
     long_model,
 )
+from tests.families.marks import slow_but
 from tests.tiny_models import FAMILIES, sizes_for, tiny_model
 from woodstar import LLM
 from woodstar.compiler import PASS_NAMES
@@ -63,7 +64,7 @@ def test_a_gguf_file(tmp_path, name):
     assert_matches_transformers(name, logits_of(case_model(name).write_gguf(tmp_path / "m.gguf")))
 
 
-@pytest.mark.parametrize("name", RICHEST_CASES)
+@pytest.mark.parametrize("name", slow_but(RICHEST_CASES, "qwen2_moe-window", "gemma4", "deepseek_v3", "qwen3_5_moe"))
 def test_without_passes(tmp_path, name):
     with load(case_model(name).write_gguf(tmp_path / "m.gguf"), disabled_passes=PASS_NAMES, **EXACT) as llm:
         assert_matches_transformers(name, llm.logits(TOKENS))
@@ -108,7 +109,7 @@ def test_a_residual_beyond_the_range_of_f16(tmp_path):
     assert_matches_transformers("llama", logits_of(model.write_folder(tmp_path)))
 
 
-@pytest.mark.parametrize("type_name", sorted(BLOCK_TYPES.keys() - {"f32"}))
+@pytest.mark.parametrize("type_name", slow_but(sorted(BLOCK_TYPES.keys() - {"f32"}), "bf16", "q4_k", "iq2_s"))
 def test_each_type_agrees_with_its_own_values_in_f32(tmp_path, type_name):
     """Every expert is chosen, so that rounding the activations to 8 bits cannot change which ones are."""
     sizes = sizes_for(type_name)
