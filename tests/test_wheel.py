@@ -1,28 +1,25 @@
 """The package as pip builds it."""
 
-import os
 import sys
-import zipfile
+import sysconfig
+import venv
+from pathlib import Path
 
+import numpy as np
 import pytest
 
 from tests.bundle.programs import call
 from tests.runtime.replay import ROOT
-from tests.tiny_models import tiny_model
 
 
 @pytest.mark.slow
-def test_a_wheel_runs_a_prompt_and_has_the_libraries(tmp_path):
-    call(sys.executable, "-m", "pip", "wheel", "-q", "--no-deps", "--no-build-isolation", "-w", tmp_path, ROOT)
-    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
-        wheel.extractall(site := tmp_path / "site")
-
-    def woodstar(*words):
-        paths = os.pathsep.join([str(site), *sys.path])  # -S keeps the editable install's hook out
-        done = call(sys.executable, "-S", "-m", "woodstar", *words, env=os.environ | {"PYTHONPATH": paths})
-        return done.stdout.decode().strip()
-
-    assert woodstar("run", tiny_model().write_gguf(tmp_path / "m.gguf"), "-p", "Hello", "-n", 3, "--json")
-    assert woodstar("config", "--prefix") == str(site / "woodstar/sdk")
-    assert all((site / "woodstar/sdk" / name).is_file() for name in ("lib/libwoodstar.a", "bin/woodstar-run"))
-    assert woodstar("malloc", "--path").startswith(str(site))
+def test_a_wheel_works_outside_the_checkout(tmp_path, monkeypatch):
+    pip, python = [sys.executable, "-m", "pip", "-q"], tmp_path / "venv/bin/python"
+    call(*pip, "wheel", "--no-deps", "--no-build-isolation", "-C", "build-dir=build/wheel", "-w", tmp_path, ROOT)
+    venv.create(tmp_path / "venv", symlinks=True)
+    call(*pip, "--python", python, "install", "--no-deps", "--no-index", *tmp_path.glob("*.whl"))
+    # The dependencies come from here, but not the editable install: a folder that a .pth file names is no site.
+    site = Path(sysconfig.get_path("purelib", vars={"base": tmp_path / "venv"}))
+    (site / "dependencies.pth").write_text(str(Path(np.__file__).parents[1]))
+    monkeypatch.chdir(tmp_path)
+    assert call(python, ROOT / "tests/wheel_smoke.py").stdout == b"The wheel works.\n"
