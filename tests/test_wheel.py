@@ -15,7 +15,18 @@ from tests.runtime.replay import ROOT
 @pytest.mark.slow
 def test_a_wheel_works_outside_the_checkout(tmp_path, monkeypatch):
     pip, python = [sys.executable, "-m", "pip", "-q"], tmp_path / "venv/bin/python"
-    call(*pip, "wheel", "--no-deps", "--no-build-isolation", "-C", "build-dir=build/wheel", "-w", tmp_path, ROOT)
+    call(
+        *pip,
+        "wheel",
+        "--no-deps",
+        "--no-build-isolation",
+        "-C",
+        "build-dir=build/wheel",
+        "-w",
+        tmp_path,
+        ROOT,
+        env=None,
+    )
     venv.create(tmp_path / "venv", symlinks=True)
     call(*pip, "--python", python, "install", "--no-deps", "--no-index", *tmp_path.glob("*.whl"))
     # The dependencies come from here, but not the editable install: a folder that a .pth file names is no site.
