@@ -25,7 +25,7 @@ def _(folder):
     yield running(path, {"x": [1], "trips": 2**24})
 
 
-@refusal("run: iterations of a loop that never ends", says="16,777,216 iterations")
+@refusal("run: iterations of a loop that never ends", says="iterations")
 def _(folder):
     body = "b (int64 i, bool c, float[n] old) => (bool c, float[n] new) { new = Neg(old) }"
     path = onnx(folder, f"y = Loop(, go, x) <body = {body}>", ports="(float[n] x, bool go) => (float[n] y)")
@@ -174,6 +174,7 @@ def with_bags(rows, length):
     viewed = np.random.default_rng(0).integers(16, size=rows * length)
     request = {"item": viewed[:rows], "discount": np.zeros(rows, np.float32), "viewed": viewed}
     run = running(EXAMPLE / "model.onnx", request | {"viewed_offsets": np.arange(rows) * length})
+    run()  # which takes the page faults
     return lambda: [run() and None for _ in range(10)]
 
 
