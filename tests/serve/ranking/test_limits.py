@@ -8,7 +8,7 @@ from tests.serve.ranking.helpers import write_version
 from woodstar.serve.ranking import trial
 
 TRY_IN_A_PROCESS = trial.Trials._try  # before conftest.py replaces it
-SLOW = ("run: iterations of a loop that never ends", "run: iterations of all loops", "run: text")
+SLOW = ("run: iterations of a loop that never ends", "run: iterations of all loops")
 
 
 @pytest.mark.parametrize("name", cases("run", "serve ranking", slow=SLOW))

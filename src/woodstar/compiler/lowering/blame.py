@@ -36,9 +36,13 @@ class Blame:
         return self._sentence(self._of(values))
 
     def _sentence(self, inputs: int) -> str:
-        names = [f"{name!r:.80}" for index, name in enumerate(self._names) if inputs >> index & 1]
-        if len(names) > _MOST_NAMES:
-            names[_MOST_NAMES - 1 :] = [f"{len(names) - _MOST_NAMES + 1} others"]
+        names, count = list[str](), inputs.bit_count()
+        while inputs and len(names) < _MOST_NAMES:
+            lowest = inputs & -inputs
+            names.append(f"{self._names[lowest.bit_length() - 1]!r:.80}")
+            inputs -= lowest
+        if count > _MOST_NAMES:
+            names[-1] = f"{count - _MOST_NAMES + 1} others"
         if len(names) > 1:
             return f"Check the inputs {', '.join(names[:-1])} and {names[-1]}."
         return f"Check the input {names[0]}." if names else ""
