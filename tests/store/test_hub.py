@@ -231,7 +231,7 @@ def test_downloads_go_to_our_cache_when_the_shared_one_cannot_be_written(hub, tm
     monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path / "file" / "hub"))
     assert resolve("owner/name").path.is_relative_to(cache_path)
     monkeypatch.setenv("WOODSTAR_CACHE", str(tmp_path / "file" / "cache"))
-    with pytest.raises(WoodstarError, match=r"can't be written\. Set HF_HOME"):
+    with pytest.raises(WoodstarError, match=r"can't be written \(Not a directory\)\. Set HF_HOME"):
         resolve("owner/name")
 
 

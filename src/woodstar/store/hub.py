@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -76,9 +75,9 @@ class _Download:
         return self.snapshot / selection.model
 
     def _require_writable(self) -> None:
-        if not _can_write(self.repository):
+        if obstacle := _obstacle(self.repository):
             raise WoodstarError(
-                f"Downloading {self.name} needs a folder, but {self.downloads} can't be written. "
+                f"Downloading {self.name} needs a folder, but {self.downloads} can't be written ({obstacle}). "
                 "Set HF_HOME to another."
             )
 
@@ -153,14 +152,16 @@ def _choose_folder(name: HubName) -> Path:
     held = [repository.parent for repository in hub_cache.repository_folders(name)]
     if held and hub_cache.find_without_receipt(name, weights=True):
         return held[0]
-    return next((folder for folder in folders if _can_write(hub_cache.repository_folder(folder, name))), folders[0])
+    return next((each for each in folders if not _obstacle(hub_cache.repository_folder(each, name))), folders[0])
 
 
-def _can_write(folder: Path) -> bool:
-    with suppress(OSError):
+def _obstacle(folder: Path) -> str | None:
+    """Why a repository's folder can't be written."""
+    try:
         folder.parent.mkdir(parents=True, exist_ok=True)
-        return os.access(folder if folder.exists() else folder.parent, os.W_OK)
-    return False
+        return None if os.access(folder if folder.exists() else folder.parent, os.W_OK) else "it is read-only"
+    except OSError as error:
+        return error.strerror
 
 
 def _size_of(path: Path) -> int | None:
