@@ -13,7 +13,9 @@ import numpy as np
 
 from woodstar.errors import WoodstarError
 from woodstar.formats.blocks import Bytes
+from woodstar.formats.bundle_records import LANGUAGE, RANKING, fits
 from woodstar.formats.huge_pages import HUGE_PAGE, in_huge_pages, with_gaps_filled
+from woodstar.formats.json_file import parse_json_object
 from woodstar.formats.source_file import SourceFile, require_at_most
 from woodstar.formats.whole_file import writing_whole
 from woodstar.progress import Bar
@@ -53,6 +55,7 @@ class Bundle:
     """`checksum` covers the whole file. The body's weights from `resident` on can be paged."""
 
     file: SourceFile
+    kind: int
     checksum: int
     body_start: int
     resident: int
@@ -63,7 +66,7 @@ class Bundle:
     def open(cls, path: Path) -> Self:
         file = SourceFile(path)
         header = file.read(0, _START.size + _SIZES.size).tobytes()
-        _, version, _, checksum = _START.unpack_from(header)
+        _, version, kind, checksum = _START.unpack_from(header)
         if version != VERSION:
             raise WoodstarError(
                 f"{path} is a bundle of version {version}, and this Woodstar reads {VERSION}. Upgrade it."
@@ -84,7 +87,7 @@ class Bundle:
         if any(at + bytes > head_size for _, at, bytes in table):
             raise damaged(path, "list of sections")
         sections = {name.rstrip(b"\0").decode("latin-1"): head[at : at + bytes] for name, at, bytes in table}
-        return cls(file, checksum, body_start, resident, body_checksum, sections)
+        return cls(file, kind, checksum, body_start, resident, body_checksum, sections)
 
     @property
     def path(self) -> Path:
@@ -98,7 +101,10 @@ class Bundle:
     def reading(self) -> Iterator[Any]:
         """Gives the section `record`. A forged one passes the checksum, so a surprise in it is reported as damage."""
         try:
-            yield json.loads(self.sections["record"].tobytes())
+            record = parse_json_object(self.sections["record"].tobytes(), self.path)
+            if not fits(record, LANGUAGE if self.kind == Kind.LANGUAGE else RANKING):
+                raise ValueError
+            yield record
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
             raise damaged(self.path, "record") from None
 

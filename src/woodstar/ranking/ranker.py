@@ -105,6 +105,8 @@ class Ranker:
         chosen = choose_signature(self.signatures, signature)
         wanted = None if outputs is None else choose_outputs(chosen, outputs)
         arrays = _call(contexts, chosen.name, self._intakes[chosen.name], inputs)
+        if len(arrays) != len(chosen.outputs):
+            raise WoodstarError(f"{self.name} is damaged: its plan has other outputs than it lists. Compile it again.")
         results = {
             spec.name: array.astype(np.float16) if spec.dtype == "float16" else array
             for spec, array in zip(chosen.outputs, arrays, strict=True)
