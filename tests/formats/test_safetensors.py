@@ -131,3 +131,9 @@ def test_inconsistent_headers(tmp_path, changes, message):
     (tmp_path / "m.safetensors").write_bytes(len(header).to_bytes(8, "little") + header + bytes(16))
     with pytest.raises(WoodstarError, match=message):
         read_safetensors(tmp_path / "m.safetensors")
+
+
+def test_too_many_shards(sharded):
+    edit_index(sharded, **{f"t{number}": f"{number}.safetensors" for number in range(4095)})
+    with pytest.raises(WoodstarError, match="4,097 shards, and the limit is 4,096"):
+        weight_files(sharded)
