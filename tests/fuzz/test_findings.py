@@ -21,6 +21,7 @@ def seeds(tmp_path_factory):
     [
         ("language", ["context"], [1024], "damaged in its record"),
         ("language", ["outputs"], [263], "damaged in its record"),
+        ("language", ["outputs"], 2**31 - 1, "damaged in its record"),
         ("language", ["choices"], [263], "damaged in its record"),
         ("language", ["experts_per_token"], [2], "damaged in its record"),
         ("language", ["template"], [], "damaged in its record"),

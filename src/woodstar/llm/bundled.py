@@ -49,6 +49,8 @@ def read_manifest(bundle: Bundle, *, with_plan: bool = True) -> Manifest:
         tensors = [
             Stored._make([*tensor, *extent]) for tensor, extent in zip(record["tensors"], bundle.extents(), strict=True)
         ]
+        if not record["choices"] <= record["outputs"] <= bundle.body_size:  # each output has a row of weights
+            raise ValueError
         return Manifest(
             **{name: record[name] for name in _AS_THEY_ARE},
             sampling=Sampling(**record["sampling"]),
