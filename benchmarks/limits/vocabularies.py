@@ -41,7 +41,7 @@ def around(count: int) -> dict[str, Any]:
 
 # What makes the parts of a tokenizer.json, and what the refusal says.
 DOCUMENTS = {
-    "tokens": (lambda: {"model": {"vocab": {f"{id:x}": id for id in range(TOKENS)}}}, "2,097,152 tokens"),
+    "tokens": (lambda: {"model": {"vocab": {f"{id:x}": id for id in range(TOKENS)}}}, "tokens and other keys"),
     "merges": (lambda: {"model": {"merges": ["a a"] * MERGES}}, "4,194,304 merges"),
     "bytes in a token": (lambda: {"model": {"vocab": {"a" * 4097: 0}}}, "bytes in one token"),
     "added tokens": (lambda: long_tokens(251), "bytes of added tokens"),

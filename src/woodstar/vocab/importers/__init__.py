@@ -5,9 +5,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+import numpy as np
+
 from woodstar.errors import WoodstarError
 from woodstar.formats.gguf import read_gguf
-from woodstar.formats.json_file import read_json_object
+from woodstar.formats.json_file import MAX_JSON_BYTES, parse_json_object
 from woodstar.formats.source_file import SourceFile, foreign
 from woodstar.vocab.container import limit
 from woodstar.vocab.image import MAX_TOKENS, write_image
@@ -39,7 +41,10 @@ def _from_file(path: Path, config: folder.Config | None) -> bytes:
             lines = _lines(file)
             definition = tsv.read(lines) if suffix == ".tsv" else wordpiece.read(lines, config or {})
     elif suffix != ".model" and start.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"{"):
-        document = read_json_object(path)
+        data = file.whole(MAX_JSON_BYTES)
+        with _naming(path):  # each token is a key, and parsing millions of those takes seconds
+            limit(data.count(b'":'), MAX_TOKENS, "tokens and other keys")
+        document = parse_json_object(data, path)
         with _naming(path):
             definition = tokenizer_json.read(document)
     elif start.startswith(b"\n"):  # the tag of a SentencePiece model's first piece
@@ -56,9 +61,9 @@ def _from_file(path: Path, config: folder.Config | None) -> bytes:
 def _lines(file: SourceFile) -> list[str]:
     """Only a line feed, a carriage return or both end a line. Unicode's other separators occur in tokens."""
     limit(file.size, MAX_LIST_BYTES, "bytes")
-    data = file.whole(MAX_LIST_BYTES).removeprefix(codecs.BOM_UTF8)
-    limit(max(data.count(b"\n"), data.count(b"\r")), MAX_TOKENS, "lines")
-    lines = data.splitlines()
+    data = file.read(0, file.size)
+    limit(max(int(np.count_nonzero(data == end)) for end in b"\n\r"), MAX_TOKENS, "lines")
+    lines = data.tobytes().removeprefix(codecs.BOM_UTF8).splitlines()
     decoded: list[str] = []
     try:
         decoded.extend(line.decode() for line in lines)

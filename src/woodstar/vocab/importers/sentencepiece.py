@@ -108,9 +108,10 @@ def read(file: SourceFile, config: Mapping[str, Any]) -> Definition:
     """`config` is the folder's tokenizer_config.json. The field numbers are those of sentencepiece_model.proto."""
     limit(file.size, MAX_MODEL_BYTES, "bytes")
     try:
-        model = list(islice(_fields(file.whole(MAX_MODEL_BYTES)), MAX_MODEL_FIELDS + 1))
-        if len(model) > MAX_MODEL_FIELDS:
+        data = file.whole(MAX_MODEL_BYTES)
+        if any(islice(fields(data, 0, len(data)), MAX_MODEL_FIELDS, None)):
             raise WoodstarError(f"it has over {MAX_MODEL_FIELDS:,} pieces and settings, the limit")
+        model = list(_fields(data))
         pieces = [dict(_fields(value)) for number, value in model if number == 1]
         trainer, normalizer = (dict(_fields(dict(model)[number])) for number in (2, 3))
         denormalizer = dict(_fields(dict(model).get(5, b"")))
