@@ -21,6 +21,7 @@ NOT_RUN = {
     r"(sudo |pip install )": "It installs things",
     r"make \w": "It builds Woodstar and runs these tests, as .ci/run does",
     r"(export RAY_|ray start|serve start|\S+ serve run|woodstar predict .* --ray )": "It needs a Ray cluster",
+    r"\.venv/bin/(pip|pytest|python -m tests)": "It installs a fuzzer, or runs other tests",
     r"python -m benchmarks": "It takes minutes, and other engines; test_links.py checks that it exists",
     r"(cmake .*build/(arm|windows)\b|.* /mnt/c/|cd C:)": "tests/bundle builds and runs each platform, in minutes",
     r"(ONNX, SavedModel|47 +32 31)": "It is a diagram",
