@@ -19,7 +19,7 @@
 enum { REMAP_KEEPING_SOURCE = 4, POLICY_DEFAULT = 0, POLICY_PREFERRED = 1, PRIVATE_WAIT = 128, PRIVATE_WAKE = 129 };
 
 static void restore_errno(const int *saved) { errno = *saved; }
-#define KEEP_ERRNO const int saved_errno __attribute__((cleanup(restore_errno))) = errno
+#define KEEP_ERRNO const int saved_errno __attribute__((cleanup(restore_errno), unused)) = errno
 
 size_t os_page_bytes(void) { return (size_t)getpagesize(); }
 

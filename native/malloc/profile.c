@@ -37,7 +37,7 @@ void count_hit(Level level) { counts.hits[level]++; }
 void count_held(ptrdiff_t bytes) { counts.held_bytes += (size_t)bytes; }
 
 void count_live(ptrdiff_t bytes) {
-    raise_peak(&counts.peak_live_bytes, counts.live_bytes += (size_t)bytes);
+    raise_peak(&counts.peak_live_bytes, atomic_fetch_add(&counts.live_bytes, (size_t)bytes) + (size_t)bytes);
     raise_peak(&counts.peak_held_bytes, counts.held_bytes + giants_bytes);
 }
 
