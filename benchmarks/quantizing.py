@@ -39,15 +39,22 @@ def types_in(path: Path) -> dict[str, str]:
     return {tensor.name: tensor.tensor_type.name for tensor in gguf.GGUFReader(path).tensors}
 
 
-def compare_logits(options: argparse.Namespace, path: Path, ids: np.ndarray) -> tuple[float, float]:
-    """Ours against llama.cpp's: the root mean square difference over the logits' spread, and the KL divergence."""
+def their_logits(options: argparse.Namespace, path: Path, ids: np.ndarray) -> np.ndarray:
     np.save(ids_path := path.with_name("ids.npy"), ids[None])
     saved = path.with_name("logits.npy")
     arguments = path, "--threads", options.threads, "--logits", ids_path, saved
     common.run_for_json(common.peer_command(options, "llama_cpp_peer.py", *arguments))
+    return np.load(saved)[0]
+
+
+def our_logits(options: argparse.Namespace, path: Path, ids: np.ndarray) -> np.ndarray:
     with woodstar.LLM(path, threads=options.threads) as llm:
-        ours, theirs = llm.logits(ids), np.load(saved)[0]
-    return float(np.sqrt(np.mean(np.square(ours - theirs))) / theirs.std()), divergence([theirs], [ours])
+        return llm.logits(ids)
+
+
+def difference(logits: np.ndarray, expected: np.ndarray) -> str:
+    """Its root mean square, over the logits' spread."""
+    return f"{np.sqrt(np.mean(np.square(logits - expected))) / expected.std():.1%}"
 
 
 def recipes(options: argparse.Namespace, folder: Path) -> None:
@@ -55,16 +62,17 @@ def recipes(options: argparse.Namespace, folder: Path) -> None:
     ours, theirs, ids = folder / "ours.gguf", folder / "theirs.gguf", np.random.default_rng(0).integers(0, 1024, 40)
 
     def cell(source: Path, recipe: str) -> str:
-        flags = ("--size", source.stat().st_size // 4) if recipe == "--size" else ("--quant", recipe)
+        flags = ("--size", source.stat().st_size // 3) if recipe == "size" else ("--quant", recipe)
         quantize(options, source, ours, *flags)
-        shown = f"{compare_logits(options, ours, ids)[0]:.1%}"
+        shown = difference(our_logits(options, ours, ids), their_logits(options, ours, ids))
         if recipe not in FIXED_RECIPES or recipe == "q2_k_s":  # which llama.cpp makes only with an importance matrix
             return shown
         quantize_theirs(options, source, theirs, recipe)
         differing = types_in(ours).items() - types_in(theirs).items()
         return f"{shown}, {len(differing)} types differ" if differing else f"{shown}, same types"
 
-    rows = ([recipe, *(cell(x, recipe) for x in sources)] for recipe in (*FIXED_RECIPES, "mixed", "--size"))
+    names = options.recipes or (*FIXED_RECIPES, "mixed", "size")
+    rows = ([recipe, *(cell(x, recipe) for x in sources)] for recipe in names)
     common.print_table(["Logits differ from llama.cpp's by", *SMALL], rows)
 
 
@@ -83,7 +91,8 @@ def times(options: argparse.Namespace, folder: Path) -> None:
         medians = (f"{statistics.median(each):.1f}" for each in zip(*rounds, strict=True))
         return [source.stem, recipe, *medians, common.with_spread([ours / theirs for ours, theirs in rounds])]
 
-    rows = (row(common.model_path(options, file), recipe) for file in options.files for recipe in options.recipes)
+    names = options.recipes or ("q8_0", "q4_0", "q4_1", "q4_k_m")
+    rows = (row(common.model_path(options, file), recipe) for file in options.files for recipe in names)
     common.print_table(["Model", "Recipe", "Woodstar, s", "llama.cpp, s", "Ratio (spread)"], rows)
 
 
@@ -118,18 +127,20 @@ def ternary(options: argparse.Namespace, folder: Path) -> None:
     print(*(f"{x['name']}: {x['reason']}" for x in report["tensors"] if x["type"] == "tq2_0"), sep="\n")
     print(f"{list(types_in(path).values()).count('TQ2_0')} TQ2_0 tensors, which cost {report['ternary_divergence']}")
     ids = woodstar.Vocab.load(path).encode_array(Path(__file__).parents[1].joinpath("LICENSE").read_text()[2000:])[:256]
-    print(
-        "Our logits differ from llama.cpp's by {:.1%}, a KL divergence of {:.4f}".format(
-            *compare_logits(options, path, ids)
-        )
-    )
+    # Each engine rounds its activations in its own way. With the same weights widened to f32, llama.cpp does not.
+    quantize_theirs(options, path, widened := folder / "widened.gguf", "f32")
+    exact, theirs = (their_logits(options, file, ids) for file in (widened, path))
+    ours = our_logits(options, path, ids)
+    pairs = {"Ours from f32's": (ours, exact), "Theirs from f32's": (theirs, exact), "Ours from theirs": (ours, theirs)}
+    rows = ([name, difference(a, b), f"{divergence([b], [a]):.4f}"] for name, (a, b) in pairs.items())
+    common.print_table(["Logits", "Difference", "KL divergence"], rows)
 
 
 if __name__ == "__main__":
     parts = {part.__name__: part for part in (recipes, times, mixed, ternary)}
     parser = common.make_parser(__doc__, files=["granite-f16"])
     parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
-    parser.add_argument("--recipes", nargs="+", default=["q8_0", "q4_0", "q4_k_m", "q3_k_m"], help="to time")
+    parser.add_argument("--recipes", nargs="+", help="only these; `size` stands for --size")
     parser.add_argument("--gate", type=float, default=0.85)
     parser.add_argument("--rounds", type=int, default=3)
     given = parser.parse_args()
