@@ -342,7 +342,8 @@ WS_API bool ws_model_input(const ws_model *model, const char *signature, size_t 
 WS_API bool ws_model_output(const ws_model *model, const char *signature, size_t index, ws_array *output);
 
 /* Inputs come in any order, and those with defaults may be left out. Give each wanted output a name, data and a
- * capacity; its type and shape are set, also with WS_TOO_SMALL. Its strings last until the context's next run. */
+ * capacity; its type and shape are set, also with WS_TOO_SMALL. Its strings last until the context's next run,
+ * and so cannot be that run's inputs. */
 WS_API ws_status ws_run(ws_context *context, const char *signature, const ws_array *inputs, size_t input_count,
                         ws_array *outputs, size_t output_count);
 

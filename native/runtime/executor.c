@@ -7,6 +7,7 @@
 #include "runtime/os.h"
 
 enum { USUAL_L2_BYTES = 512 << 10, MOST_TRIPS = 1 << 24 /* of one repeat */, MOST_TRIPS_IN_RUN = 1 << 21 };
+enum { KEPT_BYTES = 256 << 20 }; /* never trimmed, or a tight allowance would be mapped afresh for every run */
 /* In picoseconds: what it takes to hand out work and see it done, with the moving of its data between cores. */
 static const double SHARING_COST = 2e6;
 
@@ -84,7 +85,7 @@ static void free_slots_and_scratch(ws_executor *self) {
 }
 
 void ws_executor_trim(ws_executor *self) {
-    if (self->allowance.taken <= self->allowance.most / 4) return;
+    if (self->allowance.taken <= self->allowance.most / 4 || self->allowance.taken <= KEPT_BYTES) return;
     free_slots_and_scratch(self);
     ws_text constants = {.buffer.allowance = &self->allowance};
     if (ws_text_add(&constants, self->plan->text.data, self->plan->text.bytes, &(ws_string){0}) != WS_OK) return;
@@ -362,7 +363,8 @@ static ws_status run_repeat(ws_executor *self, const ws_stage *stage) {
     int64_t *sizes = self->sizes, trips = sizes[stage->trips], done = 0;
     for (; done < trips && done < MOST_TRIPS && sizes[stage->proceed] && !self->team.stopped; done++) {
         if (++self->trips > MOST_TRIPS_IN_RUN)
-            return ws_fail(WS_INVALID, "The loops of a request need over %d iterations.", MOST_TRIPS_IN_RUN);
+            return ws_fail(WS_INVALID, "The loops of a request need over %d iterations. Send fewer rows.",
+                           MOST_TRIPS_IN_RUN);
         sizes[stage->counter] = done;
         WS_TRY(run_stages(self, stage->stages, stage->stage_count));
         ws_ask_whether_to_stop(&self->team);

@@ -37,7 +37,7 @@ ws_text *ws_executor_new_text(ws_executor *executor);
 /* An output of the request that just succeeded without `outputs`. It lasts until the next request or new text. */
 ws_status ws_executor_result(ws_executor *executor, const ws_port *output, ws_tensor *result);
 
-/* Lets go of its memory, results and text included, if that is over a quarter of `most_bytes`. */
+/* Lets go of its memory, results and text included, if that is over 256 MiB and a quarter of `most_bytes`. */
 void ws_executor_trim(ws_executor *executor);
 
 /* Starts counting from zero, or stops. */

@@ -43,6 +43,19 @@ def test_a_mistake_is_named(line, woodstar, model, tmp_path):
     assert MISTAKES[line] in result.err
 
 
+@pytest.mark.parametrize("line", ["bench nope.onnx --batch-size 8", "inspect nope.onnx --ops x.py"])
+def test_a_missing_file_is_not_taken_for_a_language_model(line, woodstar):
+    result = woodstar(*line.split())
+    assert (result.status, "nope.onnx" in result.err, "does not apply" in result.err) == (1, True, False)
+
+
+def test_a_gguf_file_needs_no_ending(woodstar, model, tmp_path):
+    (tmp_path / "sha256-0").write_bytes(model.read_bytes())
+    (tmp_path / "rows.csv").write_text("prompt\nHi\n")
+    done = woodstar("predict", tmp_path / "sha256-0", "--input", tmp_path / "rows.csv", "--raw", "-n", 2, "--json")
+    assert done.json()["prompt_tokens"] == 2
+
+
 def test_utf8_arguments_pass_through_an_ascii_locale(woodstar, model):
     as_received = "Größe 猫".encode().decode("ascii", "surrogateescape")
     assert woodstar("vocab", "encode", model, as_received, "--json").json()["ids"] == list("Größe 猫".encode())

@@ -24,6 +24,14 @@ def idle_process():
     return process
 
 
+def test_a_users_file_that_is_named_like_a_module_is_not_imported(tmp_path, monkeypatch):
+    for name in "resource", "json", "random":
+        (tmp_path / f"{name}.py").write_text("raise SystemExit(1)")
+    monkeypatch.syspath_prepend(tmp_path)
+    chat_sandbox._stop_idle()
+    assert render("{{ 1 + 1 }}") == "2"
+
+
 @pytest.fixture(scope="module", autouse=True)
 def small_limits():
     with pytest.MonkeyPatch.context() as patch:

@@ -111,8 +111,9 @@ def test_suppressed_tokens_are_never_chosen_but_keep_their_logits(tmp_path):
 def test_settings_that_are_not_read_get_a_note(tmp_path, capsys):
     folder = tiny_model().write_folder(tmp_path)
     write_json(folder / "generation_config.json", typical_p=0.9, num_beams=1, bad_words_ids=[[5]], min_length=0)
-    LLM(folder)
-    assert "sets bad_words_ids, typical_p. Woodstar ignores that" in capsys.readouterr().err
+    for _ in "cold", "warm":
+        LLM(folder)
+        assert "sets bad_words_ids, typical_p. Woodstar ignores that" in capsys.readouterr().err
 
 
 def test_a_full_context_ends_the_answer(dense):

@@ -60,7 +60,8 @@ def bench(
                 as_json=as_json,
             )
         return
-    refuse_for(invocation, "language", "sample", "batch_size", "signature", "profile", RankingOptions)
+    if is_language_model(model):  # or else loading says what is wrong with the name
+        refuse_for(invocation, "language", "sample", "batch_size", "signature", "profile", RankingOptions)
     if not prompt_tokens and not decode_tokens:
         raise BadParameter("with both at 0 there is nothing to measure.", param_hint="'--prompt-tokens' and '-n'")
     from woodstar.llm.bench import measure

@@ -63,7 +63,7 @@ def inspect(
     That is a language model's metadata, tensors and memory needs, or a ranking model's signatures.
     Only a language model's headers are read, unless --routing runs it. A ranking model is compiled.
     """
-    from woodstar.store import is_ranking_model
+    from woodstar.store.source import is_language_model, is_ranking_model
 
     if routing is None:
         running = "threads", "memory", "batch_tokens", "experts_per_token", "tokenizer"
@@ -74,7 +74,8 @@ def inspect(
         refuse_for(invocation, "ranking", "every_tensor", "quant", "context", "kv_type", "routing")
         show_signatures(model, ops or (), as_json)
         return
-    refuse_for(invocation, "language", "ops")
+    if is_language_model(model):  # or else loading says what is wrong with the name
+        refuse_for(invocation, "language", "ops")
     if routing is not None:
         from woodstar.cli.routing import show_routing
 

@@ -106,6 +106,8 @@ def _locked(path: Path, open_path: Callable[[], int], shown_as: object) -> Itera
             except BlockingIOError:
                 note(f"Waiting for another process that is writing {shown_as}.")
                 fcntl.flock(descriptor, fcntl.LOCK_EX)
+            except OSError as error:
+                raise OSError(error.errno, f"its file system cannot lock files ({error.strerror})") from None
             if _is_named(descriptor, path):
                 yield descriptor
                 return

@@ -11,7 +11,7 @@ from woodstar.families import Architecture, describe
 from woodstar.families.registry import TEXT_ONLY_KEY
 from woodstar.formats.checkpoint import Checkpoint
 from woodstar.llm.chat import read_template
-from woodstar.llm.defaults import note_unread_settings, read_defaults
+from woodstar.llm.defaults import read_defaults, unread_settings
 from woodstar.llm.manifest import Manifest
 from woodstar.llm.speculation import StepCost
 from woodstar.llm.weights import Layout, lay_out
@@ -34,7 +34,6 @@ def build_manifest(
 ) -> Manifest:
     architecture, plan, layout = compile_weights(checkpoint, experts_per_token, disabled_passes)
     sampling, end_tokens = read_defaults(checkpoint)
-    note_unread_settings(checkpoint.path)
     return Manifest(
         context=architecture.context,
         outputs=architecture.outputs,
@@ -47,6 +46,7 @@ def build_manifest(
         layout=layout,
         plan=plan,
         text_only=TEXT_ONLY_KEY in checkpoint.metadata,
+        unread_settings=unread_settings(checkpoint.path),
     )
 
 

@@ -11,7 +11,6 @@ from woodstar.errors import WoodstarError
 from woodstar.formats.checkpoint import Checkpoint
 from woodstar.formats.json_file import read_json_object
 from woodstar.llm.options import Sampling, flag, refusal, whole_number
-from woodstar.progress import note
 
 _TRANSFORMERS_TOP_K = 50  # what it samples with unless told otherwise
 _CONFIG_KEYS = ("temperature", "top_k", "top_p", "min_p", "repetition_penalty")
@@ -44,8 +43,7 @@ def read_defaults(checkpoint: Checkpoint) -> tuple[Sampling, list[int]]:
         stated["suppressed"] = _suppressed(path, GGUF_SUPPRESSED, checkpoint.metadata)
         return _sampling(path, stated), _end_tokens(path, named)
 
-    # transformers looks in config.json only when there is no generation config.
-    files = [file for file in (path / "config.json", path / "generation_config.json") if file.exists()]
+    files = _config_files(path)
     configs = {file: read_json_object(file) for file in files}
     config = configs[files[-1]]
     sample = flag(f"{files[-1]}: do_sample", config.get("do_sample") or False)
@@ -58,11 +56,14 @@ def read_defaults(checkpoint: Checkpoint) -> tuple[Sampling, list[int]]:
     return replace(_sampling(files[-1], stated), sample=sample), ends
 
 
-def note_unread_settings(model: Path) -> None:
-    if (file := model / "generation_config.json").is_file():
-        config = read_json_object(file)
-        if stated := [key for key, neutral in _UNREAD.items() if config.get(key) not in (None, neutral)]:
-            note(f"{file} sets {', '.join(stated)}. Woodstar ignores that, so answers may differ from transformers'.")
+def unread_settings(model: Path) -> list[str]:
+    config = read_json_object(_config_files(model)[-1]) if model.is_dir() else {}
+    return [key for key, neutral in _UNREAD.items() if config.get(key) not in (None, neutral)]
+
+
+def _config_files(folder: Path) -> list[Path]:
+    """The last one counts: transformers looks in config.json only when there is no generation config."""
+    return [file for file in (folder / "config.json", folder / "generation_config.json") if file.exists()]
 
 
 def _suppressed(file: Path, key: str, fields: Mapping[str, Any]) -> list[int]:

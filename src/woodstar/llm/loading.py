@@ -103,6 +103,8 @@ def load_model(
         manifest = _build(checkpoint(), experts_per_token, words, bool(tokenizer), disabled_passes)
     if manifest.encoder and (needs.memory or experts_per_token):
         raise WoodstarError(f"{source.name} is an encoder, which has no memory budget and no experts. Leave those out.")
+    if unread := ", ".join(manifest.unread_settings):
+        note(f"{source.name} sets {unread}. Woodstar ignores that, so answers may differ from transformers'.")
     layout = manifest.layout
     vocab = load_vocab(words) if manifest.has_tokenizer else None
     if not weights_entry.find():

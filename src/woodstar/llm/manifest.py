@@ -1,7 +1,7 @@
 """What a warm start knows about a model without opening it."""
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any, Self
 
 from woodstar.llm.options import Sampling
@@ -25,6 +25,7 @@ class Manifest:
     layout: Layout
     plan: bytes
     text_only: bool = False  # it is part of a multimodal model
+    unread_settings: list[str] = field(default_factory=list)  # those that would change transformers' answers
     encoder: dict[str, Any] | None = None  # an encoder's `Rules`
 
     def choices_with(self, vocab: Vocab | None) -> int:

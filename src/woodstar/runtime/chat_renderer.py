@@ -13,6 +13,8 @@ from datetime import datetime
 from functools import lru_cache, partial
 from typing import Any, NoReturn
 
+sys.path += sys.argv[2:]  # after the standard library
+
 from jinja2 import Template, TemplateSyntaxError, nodes
 from jinja2.ext import Extension
 from jinja2.parser import Parser

@@ -12,6 +12,7 @@ import sys
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import cache
+from importlib.util import find_spec
 from pathlib import Path
 from queue import Empty, SimpleQueue
 from subprocess import DEVNULL, PIPE, Popen
@@ -74,11 +75,12 @@ def _run(*job: Any) -> tuple[bool, str]:
         return False, f"ended its process, with {f'signal {-status}' if status < 0 else f'status {status}'}"
     finally:
         idle = _idle(os.getpid())
-        is_kept = is_reusable and idle.empty()
-        if not is_kept:
+        if is_reusable and idle.empty():
+            idle.put(process)
+        else:
             _stop(process)
-        if idle.empty():
-            idle.put(process if is_kept else None)
+            if idle.empty():
+                idle.put(None)
 
 
 @cache
@@ -96,8 +98,11 @@ def _take_process() -> Popen[bytes]:
                 return process
             _stop(process)
     environment = {name: os.environ[name] for name in _INHERITED if name in os.environ}
-    environment["PYTHONPATH"] = os.pathsep.join(filter(None, map(str, sys.path)))
-    command = [sys.executable, "-S", "-P", str(Path(__file__).with_name("chat_renderer.py")), str(MAX_MEMORY_BYTES)]
+    # Only where Jinja and its one dependency are: beside the user's script, a file may be named like any module.
+    specs = filter(None, map(find_spec, ("jinja2", "markupsafe")))
+    packages = [str(Path(str(spec.origin)).parents[1]) for spec in specs]
+    script = str(Path(__file__).with_name("chat_renderer.py"))
+    command = [sys.executable, "-S", "-P", script, str(MAX_MEMORY_BYTES), *packages]
     try:
         # In a session of its own, it gets no Ctrl-C. It ends when its input does.
         return Popen(command, stdin=PIPE, stdout=PIPE, stderr=DEVNULL, env=environment, start_new_session=True)

@@ -7,9 +7,9 @@ from typing import Any
 
 from starlette.types import Message, Receive, Scope, Send
 
+from woodstar.serve import settings
 from woodstar.serve.bodies import json_response
 from woodstar.serve.connection import HttpServer
-from woodstar.serve.fields import read_body
 from woodstar.serve.listener import Loads
 from woodstar.serve.metrics import LIVE_PATH
 from woodstar.serve.refusals import Refusal
@@ -43,8 +43,10 @@ async def _answer(scope: Scope, receive: Receive, send: Send) -> None:
     async def closing(message: Message) -> None:
         await send({**message, "headers": [*message.get("headers", ()), (b"connection", b"close")]})
 
-    with suppress(Refusal):
-        await read_body(scope, receive)  # closing on unread bytes would reset the connection, and lose the answer
+    with suppress(TimeoutError):  # closing on unread bytes would reset the connection, and lose the answer
+        async with asyncio.timeout(settings.BODY_SECONDS):
+            while (await receive()).get("more_body"):
+                pass
     if scope["path"] == LIVE_PATH:
         await json_response({"live": True})(scope, receive, closing)
     else:

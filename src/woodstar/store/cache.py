@@ -14,7 +14,7 @@ import hashlib
 import json
 import os
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -64,7 +64,8 @@ class Entry:
         if stored is None:
             return None
         if not stored.is_intact():
-            if self._remove(stored):
+            # A writer that replaces an entry holds the lock between its record and its file.
+            if self._remove(stored, unless=Stored.is_intact):
                 note(f"The cache's file {stored.path} is damaged, so it will be made again.")
             return None
         stored.touch()
@@ -102,10 +103,10 @@ class Entry:
     def _stored(self) -> Stored | None:
         return cache_folder.read_entry(self._folder, self._key) if self._folder else None
 
-    def _remove(self, stored: Stored) -> bool:
+    def _remove(self, stored: Stored, unless: Callable[[Stored], bool] = lambda now: False) -> bool:
         """False also if another process has removed or replaced it meanwhile."""
         with suppress(OSError), cache_folder.locked(stored.path.parent):
-            if (now := self._stored()) and now.record == stored.record:
+            if (now := self._stored()) and now.record == stored.record and not unless(now):
                 stored.remove()
                 return True
         return False

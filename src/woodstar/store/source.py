@@ -11,7 +11,7 @@ from woodstar.formats.bundle import Kind, bundle_kind
 from woodstar.formats.gguf import split_parts
 from woodstar.formats.inside import require_inside
 from woodstar.formats.safetensors import weight_files
-from woodstar.formats.source_file import unreadable
+from woodstar.formats.source_file import SourceFile, unreadable
 from woodstar.store import hub_cache
 from woodstar.store.hub_name import HubName
 from woodstar.store.ranking_names import models_near, ranking_files, ranking_format, ranking_root
@@ -72,9 +72,14 @@ def is_language_model(model: str) -> bool:
     path = local_path(model)
     if os.path.exists(path):  # noqa: PTH110 (it never raises)
         has_config = os.path.exists(path / "config.json")  # noqa: PTH110
-        return has_config or path.suffix.lower() == ".gguf" or bundle_kind(path) == Kind.LANGUAGE
+        return has_config or _is_gguf(path) or bundle_kind(path) == Kind.LANGUAGE
     is_hub_name = HubName.parse(model) is not None and not os.path.exists(path.parent)  # noqa: PTH110
     return path.suffix.lower() == ".gguf" or (is_hub_name and path.suffix.lower() not in (".onnx", ".pb"))
+
+
+def _is_gguf(path: Path) -> bool:
+    """Ollama keeps its files under names with no ending."""
+    return path.suffix.lower() == ".gguf" or (path.is_file() and SourceFile(path).start(4) == b"GGUF")
 
 
 def is_ranking_model(model: str | os.PathLike[str]) -> bool:
