@@ -86,6 +86,7 @@ size_t slabs_take(Node *node, size_t home, size_t class, void **blocks, size_t c
         POKE(slab->list, list);
         POKE(list->free_blocks, PEEK(list->free_blocks) + size_classes[class].slab_blocks);
         link_slab(list, slab);
+        list->first = slab; /* others may have come meanwhile, and only a free retires a slab */
     }
     size_t taken = take_from_list(list, class, blocks, count);
     byte_unlock(&list->lock);

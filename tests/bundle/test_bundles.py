@@ -100,7 +100,7 @@ def test_damage_is_named(bundle, tmp_path):
         "is damaged in its header": data + b"\0",
         "is damaged in its head\\.": data[:3000] + b"\xff" + data[3001:],
         "is a bundle of version 9": data[:8] + struct.pack("<I", 9) + data[12:],
-        "is damaged in its record": forged(data, "record", 0, b"["),
+        "is damaged: its JSON is not valid": forged(data, "record", 0, b"["),
         "is damaged in its list of weights": forged(data, "weights", 0, struct.pack("<Q", 1 << 40)),
     }
     for message, damaged in cases.items():

@@ -15,7 +15,7 @@ VOCABULARY = 37
 
 def row_sum(g, x):
     """A core op that no family needs, so the Builder has no method for it."""
-    return g._add(Reduce(x.ssa, kind="sum"))
+    return g.add(Reduce(x.ssa, kind="sum"))
 
 
 class Model:

@@ -46,7 +46,7 @@ def test_it_starts_under_an_address_limit(program):
 )
 def test_stress(program, variant, seed, threads, steps):
     bytes_in_use = int(succeeds([program("stress"), seed, threads, steps], variant))
-    assert bytes_in_use < 100_000 or variant == "debug"  # whose quarantine is still full
+    assert bytes_in_use < 20_000 or variant == "debug"  # whose quarantine is still full
 
 
 @pytest.mark.parametrize("page", [16384, 65536])

@@ -52,7 +52,9 @@ def test_an_expert_that_is_never_reached_gets_plain_rounding_and_a_warning(woods
     assert divergence(shunning, tmp_path / "hard") < divergence(shunning, tmp_path / "plain")
 
 
-@pytest.mark.parametrize("family", ["deepseek_v3", "gemma4", "gpt_oss", "qwen3_5_moe"])
+@pytest.mark.parametrize(
+    "family", ["qwen3_5_moe", *(pytest.param(x, marks=pytest.mark.slow) for x in ("deepseek_v3", "gemma4", "gpt_oss"))]
+)
 def test_other_kinds_of_layer_are_calibrated_and_sized(woodstar, text, tmp_path, family):
     folder, plain, best = tiny_model(family).write_folder(tmp_path / "folder"), tmp_path / "plain", tmp_path / "best"
     woodstar("quantize", folder, "-o", plain, "--quant", "q5_0")

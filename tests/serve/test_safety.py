@@ -171,7 +171,7 @@ def test_a_large_or_slow_body_is_refused_before_it_has_arrived(server, monkeypat
 
 
 def test_a_connection_without_a_whole_request_is_closed_but_not_one_that_is_answered(folder, monkeypatch):
-    monkeypatch.setattr("woodstar.serve.worker.KEEP_ALIVE_SECONDS", 0.5)
+    monkeypatch.setattr("woodstar.serve.connection.KEEP_ALIVE_SECONDS", 0.5)
     with in_thread(folder) as server, held_step(server) as reached:
         answered = server.open(CHAT, SHORT)
         assert reached.wait(60)

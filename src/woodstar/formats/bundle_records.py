@@ -21,8 +21,8 @@ def fits(value: Any, form: Any) -> bool:
             return form is object or type(value) is form
         case range():
             return type(value) is int and value in form
-        case list([each]):
-            return type(value) is list and all(fits(item, each) for item in value)
+        case list():
+            return type(value) is list and all(fits(item, form[0]) for item in value)
         case tuple():
             return type(value) is list and len(value) == len(form) and all(map(fits, value, form))
         case dict() if str in form:
