@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-C_SOURCES = $(shell find native tests benchmarks examples -name '*.[ch]' -o -name '*.[ch]pp')
+C_SOURCES = $(shell find native tests benchmarks examples -name fixtures -prune -o \( -name '*.[ch]' -o -name '*.[ch]pp' \) -print)
 CONFIGURE = $(BIN)/cmake -S . -G Ninja -DWS_PYTHON=ON -DCMAKE_BUILD_TYPE=Release -DPython_EXECUTABLE="$(CURDIR)/$(BIN)/python" >/dev/null
 PROMPT ?= Why is the sky blue? Answer in two sentences.
 

@@ -39,7 +39,9 @@ def test_a_chat_answers_ends_its_turn_and_keeps_its_state(name):
     llm, messages = LLM(name), [{"role": "user", "content": "What is the capital of France?"}]
     first = llm.chat(messages, temperature=0, max_tokens=200)
     assert ("Paris" in first.text, first.finish_reason) == (True, "stop")
-    messages += [{"role": "assistant", "content": first.text}, {"role": "user", "content": "And of Italy?"}]
+    # In full: whether the small model's first answer goes on is a near tie, and after that it misreads "And of Italy?"
+    question = {"role": "user", "content": "What is the capital of Italy?"}
+    messages += [{"role": "assistant", "content": first.text}, question]
     second = llm.chat(messages, temperature=0, max_tokens=30)
     assert "Rome" in second.text
     assert second.usage.cached_tokens >= first.usage.prompt_tokens + first.usage.completion_tokens - 1
