@@ -12,6 +12,7 @@ import subprocess
 import sys
 from collections.abc import Iterator
 from importlib import import_module
+from operator import itemgetter
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from time import perf_counter
@@ -23,6 +24,7 @@ from woodstar import WoodstarError
 
 CAP_BYTES = 2_000_000_000  # of address space, which the case's own child processes inherit
 REFUSAL_SECONDS = 2
+ROUNDS = 3  # of a job at both sizes. The quickest counts, since many take only milliseconds
 NOISE = 1.3  # how far this kind of machine's speed drifts between two runs
 
 
@@ -69,7 +71,8 @@ def refusals(names: list[str], failed: list[str]) -> Iterator[list[str]]:
 def growths(names: list[str], failed: list[str]) -> Iterator[list[str]]:
     for name in names:
         case = GROWTHS[name]
-        usual, large = in_a_process(name, case.usual), in_a_process(name, 10 * case.usual)
+        rounds = [[in_a_process(name, size) for size in (case.usual, 10 * case.usual)] for _ in range(ROUNDS)]
+        usual, large = (min(runs, key=itemgetter("seconds")) for runs in zip(*rounds, strict=True))
         if error := usual["error"] or large["error"]:
             failed.append(f"{name}: {error}")
         row = [name, f"{case.usual:,}"]
