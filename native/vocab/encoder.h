@@ -51,10 +51,10 @@ typedef struct {
     uint8_t *free, *limit; /* the unused scratch. Arrays are taken from its top, as from a stack */
     ws_memo_entry *memo;   /* or NULL */
     uint32_t memo_entries;
-    const ws_ascii_tables *ascii; /* or NULL */
-    size_t work;                  /* since the caller was last asked about an interrupt */
+    const ws_ascii_tables *ascii;        /* or NULL */
+    size_t work;                         /* since the caller was last asked about an interrupt */
     int64_t rereads_left, rewrites_left; /* in bytes */
-    ws_stage_state *states; /* of each stage, and then of the model */
+    ws_stage_state *states;              /* of each stage, and then of the model */
 } ws_encoder;
 
 typedef ws_status ws_stage_fn(ws_encoder *encoder, size_t stage, ws_piece *piece);
