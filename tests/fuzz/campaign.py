@@ -37,7 +37,10 @@ def fuzz(name, seconds, seed):
     source = Path(find_spec("woodstar").origin).parent
     files = (file.relative_to(source.parent).with_suffix("") for file in source.glob("compiler/**/*.py"))
     plain = [".".join(file.parts).removesuffix(".__init__") for file in files]
-    with TemporaryDirectory() as scratch, atheris.instrument_imports(["woodstar"], plain, enable_loader_override=False):
+    # `instrument_imports` would also trace comparisons. Our mutator has no use for that, and it leaks each result that
+    # is an array.
+    hook = atheris.import_hook.HookManager({"woodstar"}, set(plain), enable_loader_override=False, trace_dataflow=False)
+    with TemporaryDirectory() as scratch, hook:
         from tests.fuzz import mutation, targets
 
         target, folder = targets.load(name), Path(scratch)

@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from woodstar.collector import collecting_seldom
 from woodstar.compiler.costs import typical_cost
 from woodstar.compiler.explanation import Explanation
 from woodstar.compiler.ir.core import Entry
@@ -135,6 +136,7 @@ class _Pipeline:
         return prepare
 
 
+@collecting_seldom()
 def compile_entries(
     entries: Sequence[Entry],
     *,

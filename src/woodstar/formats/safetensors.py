@@ -6,6 +6,7 @@ A file is a 64-bit length, that much JSON (each tensor's type, shape and byte ra
 from pathlib import Path
 from typing import Any, TypeGuard
 
+from woodstar.collector import collecting_seldom
 from woodstar.errors import WoodstarError
 from woodstar.formats.blocks import BLOCK_TYPES, BlockType
 from woodstar.formats.checkpoint import Tensor
@@ -70,6 +71,7 @@ def _is_sharded(folder: Path) -> bool:
     raise WoodstarError(f"{folder} has neither {SINGLE_NAME} nor {INDEX_NAME}. Download the model's weights into it.")
 
 
+@collecting_seldom()
 def read_safetensors(path: Path) -> dict[str, Tensor]:
     """Read one file's header. Tensors may have types outside BLOCK_TYPES."""
     file = SourceFile(path)
