@@ -33,6 +33,8 @@ def fuzz(name, seconds, seed):
     """Ends the process, with status 1 if there was a finding. It goes on after one, and saves a case of each."""
     import atheris
 
+    # The finder of an editable install wraps each loader in one that atheris skips. The sources are on the path too.
+    sys.meta_path[:] = [finder for finder in sys.meta_path if not type(finder).__module__.startswith("_editable")]
     # The compiler only makes seeds, and instrumenting it would take longer than a short run.
     source = Path(find_spec("woodstar").origin).parent
     files = (file.relative_to(source.parent).with_suffix("") for file in source.glob("compiler/**/*.py"))
