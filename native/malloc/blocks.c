@@ -108,15 +108,24 @@ static size_t checked_bytes(const void *block, const char *function) {
 }
 
 /* A block from libc reaches us if a library was loaded with RTLD_DEEPBIND, or if we were loaded by dlopen. */
-static void *libc_function(const char *name, const void *block) {
-    void *function = os_hidden_function(name);
-    if (!function) os_stop("%s(%p): the block is not from this allocator", name, block);
-    return function;
+enum { LIBC_FREE, LIBC_REALLOC, LIBC_USABLE_SIZE, LIBC_FUNCTIONS };
+static const char *const libc_names[LIBC_FUNCTIONS] = {"free", "realloc", "malloc_usable_size"};
+static void *_Atomic libc_functions[LIBC_FUNCTIONS];
+
+/* At the start, because dlsym takes the loader's lock and clears dlerror. */
+__attribute__((constructor)) static void find_libc_functions(void) {
+    for (size_t at = 0; at < LIBC_FUNCTIONS; at++) libc_functions[at] = os_hidden_function(libc_names[at]);
+}
+
+static void *libc_function(size_t which, const void *block) {
+    if (!libc_functions[which]) find_libc_functions();
+    if (!libc_functions[which]) os_stop("%s(%p): the block is not from this allocator", libc_names[which], block);
+    return libc_functions[which];
 }
 
 static NOINLINE void give_slowly(void *block) {
     if (!block_is_ours(block)) {
-        ((void (*)(void *))libc_function("free", block))(block);
+        ((void (*)(void *))libc_function(LIBC_FREE, block))(block);
         return;
     }
     size_t bytes = checked_bytes(block, "free");
@@ -135,13 +144,14 @@ NOINLINE void block_give(void *block) {
 
 size_t block_usable_bytes(void *block) {
     if (block_is_ours(block)) return checked_bytes(block, "malloc_usable_size");
-    return ((size_t (*)(void *))libc_function("malloc_usable_size", block))(block);
+    return ((size_t (*)(void *))libc_function(LIBC_USABLE_SIZE, block))(block);
 }
 
 static bool resize_in_place(void *block, size_t bytes, size_t new_bytes) {
     if (bytes <= MAX_MEDIUM || new_bytes <= MAX_MEDIUM || new_bytes >= MAX_BYTES)
         return new_bytes <= bytes && new_bytes + MIN_ALIGNMENT > bytes / 2;
     if (owner_of(block) == GIANT) return new_bytes >= MIN_SPAN && giant_resize(block, new_bytes);
+    if (kind_of(block) == SPANS && new_bytes <= CHUNK_BYTES / 2) return false; /* it would keep a whole chunk */
     new_bytes = round_up(new_bytes, heap_unit(kind_of(block)));
     if (new_bytes == bytes) return true;
     if (!heap_resize(block, bytes, new_bytes)) return false;
@@ -163,7 +173,7 @@ static void move_contents(char *to, char *from, size_t bytes) {
 }
 
 void *block_resize(void *block, size_t new_bytes) {
-    if (!block_is_ours(block)) return ((void *(*)(void *, size_t))libc_function("realloc", block))(block, new_bytes);
+    if (!block_is_ours(block)) return ((void *(*)(void *, size_t))libc_function(LIBC_REALLOC, block))(block, new_bytes);
     size_t bytes = checked_bytes(block, "realloc"), kept = smaller(bytes, new_bytes);
     if (resize_in_place(block, bytes, new_bytes)) {
         profile_resized(bytes, block_bytes(block));

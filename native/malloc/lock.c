@@ -41,3 +41,10 @@ void lock(Lock *word) {
 void unlock(Lock *word) {
     if (!holds_all_locks && atomic_exchange(word, UNLOCKED) == AWAITED) os_wake(word);
 }
+
+void pass_lock(Lock *word) {
+    bool is_awaited = PEEK(*word) == AWAITED;
+    unlock(word);
+    if (is_awaited) os_sleep(NAP_MICROSECONDS); /* or we would have it again before the sleeper woke */
+    lock(word);
+}

@@ -20,3 +20,5 @@ static inline void byte_unlock(ByteLock *byte) {
 void byte_lock(ByteLock *byte);
 void lock(Lock *word);
 void unlock(Lock *word);
+/* Lets a waiting thread have the lock, and takes it again. */
+void pass_lock(Lock *word);

@@ -14,6 +14,8 @@ static Node *add_node(unsigned number) {
     lock(&nodes_lock);
     if (!size_classes[1].bytes) classes_start();
     Node *node = nodes[number];
+    /* A fork handler would pass a new node's locks without holding them. */
+    if (!node && holds_all_locks) node = next_node(&(size_t){0});
     if (!node && (node = os_map(sizeof *node))) {
         os_use_huge_pages(node, sizeof *node, false);
         node->number = number;

@@ -40,7 +40,8 @@ bool os_start_thread(void *(*run)(void *));
 void os_at_thread_exit(void (*run)(void *), void *argument);
 void os_at_fork(void (*before)(void), void (*in_parent)(void), void (*in_child)(void));
 
-/* The definition that ours hides, in the C library or in a loaded C++ runtime, or NULL. */
+/* The definition that ours hides, in the C library or in a loaded C++ runtime, or NULL. It may allocate, and it takes
+ * the loader's lock and clears dlerror. */
 void *os_hidden_function(const char *name);
 /* Prints a line to standard error, and aborts. */
 _Noreturn void os_stop(const char *format, ...) __attribute__((format(printf, 1, 2), cold));

@@ -158,9 +158,14 @@ void os_at_thread_exit(void (*run)(void *), void *argument) {
     if (has_exit_key) pthread_setspecific(exit_key, argument);
 }
 
+/* fork locks libc's list of streams after our handler has run. Its holder may be waiting for a stream whose holder is
+ * allocating, so the list has to come before our locks. The lock is recursive. */
+void _IO_list_lock(void), _IO_list_unlock(void), _IO_list_resetlock(void);
+
 void os_at_fork(void (*before)(void), void (*in_parent)(void), void (*in_child)(void)) {
     KEEP_ERRNO;
     pthread_atfork(before, in_parent, in_child);
+    pthread_atfork(_IO_list_lock, _IO_list_unlock, _IO_list_resetlock); /* registered later, so it runs earlier */
 }
 
 void *os_hidden_function(const char *name) {

@@ -132,8 +132,7 @@ static bool release_heap(Pool *pool, Segment *segment, Kind kind, Urgency urgenc
         if (urgency == WHEN_OLD && !is_due(visit.chunk)) continue;
         visit_chunk(&visit, urgency);
         has_released |= visit.has_released;
-        unlock(&pool->lock); /* so that no one waits for more than a chunk */
-        lock(&pool->lock);
+        pass_lock(&pool->lock); /* so that no one waits for the whole heap */
     }
     heap_shrink(pool, segment, kind);
     unlock(&pool->lock);

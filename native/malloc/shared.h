@@ -1,5 +1,5 @@
-/* Levels 2 and 3, which hold blocks as they left a thread's cache. Nothing here waits: a call that can't be served at
- * once fails, and the next level is tried. Unlike a thread's cache, the janitor can empty them. */
+/* Levels 2 and 3, which hold blocks as they left a thread's cache. Only draining waits: another call that can't be
+ * served at once fails, and the next level is tried. Unlike a thread's cache, the janitor can empty them. */
 #pragma once
 
 #include "classes.h"
@@ -24,7 +24,7 @@ typedef struct {
     alignas(CACHE_LINE) _Atomic uint64_t slots;
 } Exchange;
 
-/* The pointers themselves are apart from the locks, and stay unmapped until used. */
+/* The pointers themselves are apart from the locks, and take no memory until used. */
 typedef struct {
     struct {
         void *runs[MAX_SHARED_RUN_CELLS + 1][SHARED_RUNS_PER_LENGTH];

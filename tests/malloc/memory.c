@@ -96,6 +96,11 @@ static void realloc_moves_pages(void) {
     CHECK((block = realloc(block, 2 * GB)) && (block = realloc(block, 10)) && block[0] == 1);
 }
 
+static void realloc_trims_a_large_buffer(void) {
+    unsigned char *block = realloc(memset(malloc(128 * MB), 7, 70000), 70000);
+    CHECK(holds_only(block, 70000, 7) && malloc_usable_size(block) < 140000);
+}
+
 static void realloc_grows_in_place(void) {
     void *block = malloc(100 * KB);
     for (size_t bytes = 200 * KB; bytes < 500 * MB; bytes *= 2) CHECK(realloc(block, bytes) == block);
@@ -142,7 +147,9 @@ static void libc_gets_its_blocks_back(void) {
     void *block = its_malloc(100);
     uintptr_t address = (uintptr_t)block;
     CHECK(malloc_usable_size(block) >= 100);
+    CHECK(!dlopen("no such library", RTLD_LAZY));
     free(block);
+    CHECK(dlerror());
     CHECK((uintptr_t)malloc(100) != address && (uintptr_t)(block = its_malloc(100)) == address);
     block = realloc(memset(block, 7, 100), MB);
     CHECK(block && holds_only(block, 100, 7));
@@ -173,6 +180,6 @@ static void address_limit(void) {
 MAIN(SCENARIO(idle_program_gives_back_tensors), SCENARIO(idle_program_gives_back_small_blocks),
      SCENARIO(steady_load_keeps_its_pages), SCENARIO(trim_gives_back_at_once), SCENARIO(small_program_gets_no_thread),
      SCENARIO(child_gives_back_without_a_thread), SCENARIO(calloc_leaves_fresh_memory_alone),
-     SCENARIO(realloc_moves_pages), SCENARIO(realloc_grows_in_place), SCENARIO(tensors_ask_for_huge_pages),
-     SCENARIO(heaps_fill_several_segments), SCENARIO(heap_goes_round_a_foreign_mapping),
-     SCENARIO(libc_gets_its_blocks_back), SCENARIO(address_limit))
+     SCENARIO(realloc_moves_pages), SCENARIO(realloc_trims_a_large_buffer), SCENARIO(realloc_grows_in_place),
+     SCENARIO(tensors_ask_for_huge_pages), SCENARIO(heaps_fill_several_segments),
+     SCENARIO(heap_goes_round_a_foreign_mapping), SCENARIO(libc_gets_its_blocks_back), SCENARIO(address_limit))

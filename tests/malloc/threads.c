@@ -131,6 +131,40 @@ static void fork_often(void) { fork_while_others_allocate(200); }
 
 static void fork_a_few_times(void) { fork_while_others_allocate(8); }
 
+static void *read_a_line(void *stream) {
+    char *line = NULL;
+    size_t room = 0;
+    CHECK(getline(&line, &room, stream) == (ssize_t)(3 * MB));
+    return line;
+}
+
+static void *flush_every_stream(void *unused) {
+    fflush(NULL);
+    return unused;
+}
+
+static void *write_a_line_late(void *descriptor) {
+    static char line[3 * MB];
+    usleep(100000);
+    CHECK(write(*(int *)descriptor, line, sizeof line) == (ssize_t)sizeof line && !close(*(int *)descriptor));
+    return NULL;
+}
+
+/* fork waits for the list of streams, whose holder waits for a stream, whose holder is about to allocate. */
+static void fork_while_a_stream_allocates(void) {
+    int ends[2], status = 1;
+    CHECK(!pipe(ends));
+    alarm(20);
+    pthread_t reader = start_thread(read_a_line, fdopen(ends[0], "r"));
+    usleep(50000);
+    pthread_t flusher = start_thread(flush_every_stream, NULL);
+    usleep(50000);
+    pthread_t writer = start_thread(write_a_line_late, &ends[1]);
+    if (fork() == 0) _exit(fflush(NULL));
+    CHECK(wait(&status) > 0 && status == 0);
+    join_thread(reader), join_thread(flusher), join_thread(writer);
+}
+
 static pthread_key_t key;
 
 /* It sets the key again, so it also runs after the allocator's own destructor. */
@@ -160,4 +194,5 @@ static void process_ends_with_its_last_thread(void) {
 }
 
 MAIN(SCENARIO(thread_takes_from_its_own_node), SCENARIO(thread_follows_a_migration), SCENARIO(fork_often),
-     SCENARIO(fork_a_few_times), SCENARIO(ended_threads_leave_nothing), SCENARIO(process_ends_with_its_last_thread))
+     SCENARIO(fork_a_few_times), SCENARIO(fork_while_a_stream_allocates), SCENARIO(ended_threads_leave_nothing),
+     SCENARIO(process_ends_with_its_last_thread))

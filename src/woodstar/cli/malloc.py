@@ -7,7 +7,7 @@ from typing import Annotated, Literal, NoReturn
 
 from typer import Argument, BadParameter, Option, Typer
 
-from woodstar import runtime
+from woodstar import progress, runtime
 from woodstar.cli import output
 from woodstar.errors import WoodstarError
 
@@ -34,6 +34,8 @@ def malloc(
     library = library_path(variant)
     if command:
         _become(command, _preloading(library, _callers_environment()))
+    if {" ", ":"} & set(str(library)):
+        progress.note("LD_PRELOAD would split this path at a space or colon. Use `woodstar malloc -- COMMAND`.")
     output.write(f"{library}\n")
 
 
@@ -41,7 +43,9 @@ def library_path(variant: Variant) -> Path:
     suffix = "" if variant == "mt" else f"_{variant}"
     path = Path(runtime.__file__).with_name(f"{LIBRARY_STEM}{suffix}.so")
     if not path.is_file():
-        raise WoodstarError(f"{path} is missing. Install Woodstar again.")
+        raise WoodstarError(
+            f"{path} is missing. It needs glibc; if you have that, install Woodstar again."
+        )
     return path
 
 
