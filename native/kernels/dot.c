@@ -11,7 +11,7 @@
 
 enum { MOST_OUTPUTS = 4, MOST_MATRICES = 2, FLOAT_RUN_BYTES = 16 << 10 };
 enum { WHOLE_TILES = 24 /* rows, on any level */, SMALLEST_BATCH = 2 * WHOLE_TILES, LARGEST_BATCH = 11 * WHOLE_TILES };
-enum { MOST_STREAMS = 2 }; /* four were slower */
+enum { MOST_STREAMS = 2 }; /* more are slower */
 
 typedef struct {
     map_program after;

@@ -8,7 +8,7 @@
 
 extern const ws_level ws_level_portable, ws_level_avx2, ws_level_avx512, ws_level_neon, ws_level_dotprod;
 
-static _Atomic bool lacks_only_vnni, is_wide_allowed, may_widen;
+static _Atomic bool lacks_only_vnni, may_widen;
 
 bool ws_may_widen(void) { return may_widen; }
 
@@ -53,7 +53,7 @@ ws_status ws_usable_levels(const ws_level *levels[WS_MAX_LEVELS], int *count) {
         while (allowed && strcmp(built[allowed - 1]->name, cap)) allowed--;
         if (!allowed) return ws_fail(WS_INVALID, "WOODSTAR_ISA is '%s', but must be " LEVEL_NAMES " here.", cap);
     }
-    is_wide_allowed = lacks_only_vnni && allowed > present;
+    may_widen = lacks_only_vnni && allowed > present;
     for (*count = 0; *count < allowed && *count < present; ++*count) levels[*count] = built[*count];
     return WS_OK;
 }
@@ -62,7 +62,6 @@ ws_status ws_level_named(const char *name, const ws_level **level) {
     const ws_level *levels[WS_MAX_LEVELS];
     int count = 0;
     WS_TRY(ws_usable_levels(levels, &count));
-    may_widen = is_wide_allowed && !name; /* so that tests, which name a level, get that level's own code */
     while (count--)
         if (!name || !strcmp(levels[count]->name, name)) return *level = levels[count], WS_OK;
     return ws_fail(WS_INVALID, "The kernel level %s is not usable here.", name);

@@ -1,4 +1,4 @@
-/* Products of one panel with the rows of many tokens. For one output, the order of float operations is the same
+/* Products of panels with the rows of many tokens. For one output, the order of float operations is the same
  * whatever the number of tokens: that is what makes a token's logits independent of its company. */
 #pragma once
 

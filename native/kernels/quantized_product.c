@@ -1,6 +1,6 @@
 /* One template, for every quantized type, level and number of tokens.
  *
- * A tile multiplies a few tokens by a panel, a part at a time: exact integer sums, then one FMA with the two scales.
+ * A tile multiplies a few tokens by a panel, a part at a time: exact integer sums, then FMAs with their scales.
  * With few tokens it decodes the weights in registers. With many, a run of parts is decoded once into `staged`, which
  * stays in the first-level cache while every token passes. */
 #include "kernels/blocks.h"
@@ -205,7 +205,7 @@ INLINE void multiply_tile(ws_type type, bool staged, int tokens, const tile *giv
     const activations *x[DOT_TOKENS];
     UNROLLED (t, tokens) {
         x[t] = work.rows[t] + work.first_part;
-        UNROLLED (v, holds * vectors) held[t][v] = stored[t][v];
+        UNROLLED (v, holds * VECTORS_PER_32) held[t][v] = stored[t][v];
     }
     for (int64_t nth = 0; nth < work.parts; nth++) {
         for (int i = 0; i < panel_count; i++) {
@@ -231,7 +231,7 @@ INLINE void multiply_tile(ws_type type, bool staged, int tokens, const tile *giv
         UNROLLED (t, tokens) x[t]++;
     }
     UNROLLED (t, tokens)
-        UNROLLED (v, holds * vectors) stored[t][v] = held[t][v];
+        UNROLLED (v, holds * VECTORS_PER_32) stored[t][v] = held[t][v];
 }
 
 /* Only the signed side of dot_step can come straight from memory, so here that is the codes, and the activations are

@@ -3,8 +3,9 @@ execute_process(COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir OUTPUT_VA
                 OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(nanobind CONFIG REQUIRED)
 
-nanobind_add_module(_native NB_SUPPRESS_WARNINGS context.cpp module.cpp program.cpp sampler.cpp sequence.cpp vocab.cpp)
-target_sources(_native PRIVATE arrays.cpp encoding.cpp lz4.cpp pool.cpp training.cpp vocab_encoding.cpp)
+nanobind_add_module(_native NB_SUPPRESS_WARNINGS
+                    arrays.cpp context.cpp encoding.cpp lz4.cpp module.cpp pool.cpp program.cpp sampler.cpp
+                    sequence.cpp training.cpp vocab.cpp vocab_encoding.cpp)
 target_link_libraries(_native PRIVATE ws_quantize ws_runtime ws_vocab ws_vocab_training)
 # The public C calls stay private here, so that a program which embeds Python may link its own copy of them.
 target_link_options(_native PRIVATE LINKER:--exclude-libs,ALL)

@@ -108,10 +108,7 @@ class Context {
         ws_text *text = ws_executor_new_text(executor.get());
         ws_request request = {
             entry, given.read(arrays, *entry, text), nullptr, entry->input_count, entry->output_count, nullptr, 0};
-        check([&] {
-            Unlocked unlocked;
-            return ws_execute(executor.get(), &request);
-        }());
+        check_without_gil([&] { return ws_execute(executor.get(), &request); });
         nb::list results;
         for (int i = 0; i < entry->output_count; i++) {
             ws_tensor result;
@@ -178,7 +175,7 @@ nb::tuple measure_limits(int threads, size_t bytes) {
     ws_team team = {};
     team.wanted = threads;
     ws_limits limits;
-    check(ws_measure_limits(level, &team, bytes, &limits));
+    check_without_gil([&] { return ws_measure_limits(level, &team, bytes, &limits); });
     return nb::make_tuple(limits.bytes_read, limits.integer_operations, limits.float_operations);
 }
 

@@ -31,11 +31,10 @@ encode(const char *type, Array<const uint8_t, 2> source, const char *source_type
     job.source = source.data(), job.rows = int64_t(rows), job.columns = int64_t(columns), job.blocks = out.data();
     job.importance = data_of(importance, columns), job.feedback = data_of(feedback, columns * columns);
     job.places = data_of(places, columns), job.carried = data_of(carried, rows * columns);
+    const ws_level *chosen; // this reads the environment, which other threads may change once the GIL is released
+    check(ws_level_named(level ? level->c_str() : nullptr, &chosen));
     bool finite = false;
-    check([&] {
-        Unlocked unlocked;
-        return ws_round_rows(&job, level ? level->c_str() : nullptr, &finite);
-    }());
+    check_without_gil([&] { return ws_round_rows(&job, chosen, &finite); });
     return finite ? optional(std::tuple(job.error, job.energy)) : std::nullopt;
 }
 

@@ -26,6 +26,15 @@ class Unlocked {
     static bool a_handler_raised();
 };
 
+template <typename Call> void check_without_gil(Call call) {
+    ws_status status;
+    {
+        Unlocked no_gil;
+        status = call();
+    }
+    check(status);
+}
+
 void bind_program(nb::module_ &module);
 void bind_encoding(nb::module_ &module);
 void bind_pool(nb::module_ &module);

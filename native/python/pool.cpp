@@ -36,10 +36,8 @@ static void start_pool(Program &program, const std::vector<nb::bytes> &paths,
 static void warm_pool(const Program &program, Array<const float, 1> shares) {
     ws_team team = {};
     team.should_stop = Unlocked::a_handler_raised;
-    check([&] {
-        Unlocked unlocked;
-        return program.plan->pager ? ws_pager_warm(program.plan->pager, shares.data(), shares.size(), &team) : WS_OK;
-    }());
+    if (program.plan->pager)
+        check_without_gil([&] { return ws_pager_warm(program.plan->pager, shares.data(), shares.size(), &team); });
 }
 
 void bind_pool(nb::module_ &module) {

@@ -98,7 +98,6 @@ void bind_program(nb::module_ &module) {
     module.def("map_resident_pages", map_resident_pages, "file"_a.noconvert());
     module.def("remember_mapping", remember_mapping, "path"_a, "file"_a.noconvert());
     module.def("forget_mapping", [](uintptr_t address) { ws_forget_mapping((void *)address); }, "address"_a);
-    module.attr("CHECKSUM_PIECE") = int(WS_CHECKSUM_PIECE);
     module.def("checksum", checksum, "sum"_a, "data"_a);
     nb::class_<Program>(module, "Program")
         .def("__init__", load, "plan"_a, "weights"_a.noconvert(), "level"_a = nb::none())

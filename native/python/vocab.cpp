@@ -23,7 +23,10 @@ struct Stream {
 
     Stream(const Image &image, const std::vector<nb::bytes> &stops, bool continuation, bool skip_special) {
         std::vector<ws_bytes> views;
-        for (const nb::bytes &stop : stops) views.push_back(view(stop));
+        for (const nb::bytes &stop : stops) {
+            if (!stop.size()) check(ws_fail(WS_INVALID, "A stop string is empty."));
+            views.push_back(view(stop));
+        }
         ws_stream_options options{views.data(), views.size(), continuation, skip_special};
         memory.reset(new uint8_t[ws_text_stream_size(&options)]);
         stream = ws_text_stream_start(&image.vocab, &options, memory.get());
@@ -67,7 +70,7 @@ void bind_vocab(nb::module_ &module) {
     module.def("hash_bytes", [](nb::bytes data) { return ws_image_hash(data.data(), data.size()); });
 
     nb::class_<Image> images(module, "Image");
-    bind_encoding(images);
+    bind_text_encoding(images);
     images.def(nb::init<decltype(Image::bytes)>())
         .def_prop_ro("token_count", [](const Image &image) { return image.vocab.token_count; })
         .def_prop_ro("byte_level", [](const Image &image) { return bool(image.vocab.options & WS_VOCAB_BYTE_LEVEL); })

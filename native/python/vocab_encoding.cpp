@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <cstring>
 #include <string>
 
@@ -179,6 +180,16 @@ struct Batch {
     std::vector<int32_t> lengths = {};
     std::vector<Chunk> chunks = {};
     std::vector<Lease> spaces = {};
+    std::atomic<bool> interrupted = false;
+    static inline thread_local Batch *current;
+
+    // Only the caller's thread runs handlers. The workers learn of it here.
+    static bool is_interrupted() {
+        Batch *batch = current;
+        if (!batch->interrupted && Unlocked::a_handler_raised()) batch->interrupted = true;
+        current = batch; // a handler may have encoded a batch of its own
+        return batch->interrupted;
+    }
 
     // From offsets in bytes to offsets in characters.
     static void append_offsets(ws_bytes text, const ws_vocab_span *spans, size_t count, std::vector<int32_t> &out) {
@@ -194,7 +205,9 @@ struct Batch {
     }
 
     ws_status encode(size_t index, const Lease &space, Chunk &chunk) try {
-        WS_TRY(space->encode(vocab, request_for(texts[index], add_special, parse_special), with_offsets));
+        ws_encode_request request = request_for(texts[index], add_special, parse_special);
+        request.interrupted = is_interrupted;
+        WS_TRY(space->encode(vocab, request, with_offsets));
         size_t length = std::min(space->count, max_length), suffix = add_special ? vocab.suffix.count : 0;
         chunk.ids.insert(chunk.ids.end(), space->ids(), space->ids() + length - suffix);
         chunk.ids.insert(chunk.ids.end(), vocab.suffix.ids, vocab.suffix.ids + suffix);
@@ -209,7 +222,7 @@ struct Batch {
     }
 
     static void run_chunk(void *job, int64_t number, int thread) {
-        Batch &batch = *static_cast<Batch *>(job);
+        Batch &batch = *(current = static_cast<Batch *>(job));
         Chunk &chunk = batch.chunks[size_t(number)];
         for (size_t index = chunk.first; index < chunk.end && chunk.status == WS_OK; index++) {
             chunk.status = batch.encode(index, batch.spaces[size_t(thread)], chunk);
@@ -220,11 +233,11 @@ struct Batch {
     ws_status run() {
         ws_team team{};
         team.wanted = int(spaces.size());
-        team.should_stop = Unlocked::a_handler_raised;
+        current = this, team.should_stop = is_interrupted;
         WS_TRY(ws_team_begin(&team));
         ws_parallel(&team, int64_t(chunks.size()), run_chunk, this);
         ws_team_end(&team);
-        if (team.stopped) return ws_fail(WS_INTERRUPTED, "Encoding was interrupted.");
+        if (interrupted) return ws_fail(WS_INTERRUPTED, "Encoding was interrupted.");
         for (const Chunk &chunk : chunks)
             if (chunk.status != WS_OK) return ws_fail(chunk.status, "%s", chunk.failure.c_str());
         return WS_OK;
@@ -320,7 +333,7 @@ nb::bytes stems(const Image &image, uint32_t size) {
 
 } // namespace
 
-void bind_encoding(nb::class_<Image> &image) {
+void bind_text_encoding(nb::class_<Image> &image) {
     image.def("encode_list", encode_list)
         .def("encode_array", encode_array)
         .def("encode_prompt", encode_prompt)

@@ -69,15 +69,6 @@ class Lease {
     Workspace *operator->() const { return held.get(); }
 };
 
-template <typename Call> void check_without_gil(Call call) {
-    ws_status status;
-    {
-        Unlocked no_gil;
-        status = call();
-    }
-    check(status);
-}
-
 inline ws_bytes view(const nb::bytes &bytes) { return {static_cast<const uint8_t *>(bytes.data()), bytes.size()}; }
 
-void bind_encoding(nb::class_<Image> &image);
+void bind_text_encoding(nb::class_<Image> &image);

@@ -1,6 +1,5 @@
 #include <string.h>
 
-#include "kernels/levels.h"
 #include "quantize/encode.h"
 #include "quantize/schemes.h"
 
@@ -27,9 +26,7 @@ static bool can_compensate(const ws_rounding *job) {
     return true;
 }
 
-ws_status ws_round_rows(ws_rounding *job, const char *level_name, bool *finite) {
-    const ws_level *level;
-    WS_TRY(ws_level_named(level_name, &level));
+ws_status ws_round_rows(ws_rounding *job, const ws_level *level, bool *finite) {
     const char *name = ws_types[job->type].name;
     if (!schemes[job->type].group && !is_half(job->type)) return ws_fail(WS_INVALID, "Woodstar cannot write %s.", name);
     if ((job->source_type != WS_F32 && !is_half(job->source_type)) || job->columns % ws_types[job->type].block_values)

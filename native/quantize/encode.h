@@ -4,6 +4,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "kernels/levels.h"
 #include "kernels/types.h"
 
 enum { WS_FEEDBACK_SPAN = 256 };
@@ -28,7 +29,7 @@ typedef struct {
 } ws_rounding;
 
 /* `finite` is cleared if a value, or the scale that it needs, has no finite form in the type. */
-ws_status ws_round_rows(ws_rounding *job, const char *level, bool *finite);
+ws_status ws_round_rows(ws_rounding *job, const ws_level *level, bool *finite);
 
 typedef bool ws_rounder(ws_rounding *job);
 ws_rounder ws_round_portable, ws_round_avx2, ws_round_avx512, ws_round_neon;

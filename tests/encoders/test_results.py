@@ -73,11 +73,12 @@ def test_published_models(name, golden):
     assert not queries or default.argmax() == expected.argmax()
 
 
-def test_wider_vectors_change_no_bit(folder_of):
+def test_wider_vectors_change_no_bit(folder_of, monkeypatch):
     if _native.kernel_levels()[-1] != "avx2" or "avx512bw" not in Path("/proc/cpuinfo").read_text():
         pytest.skip("this needs AVX-512 without VNNI")
     found = results(LLM(folder_of("mpnet")), CASES["mpnet"])
-    np.testing.assert_array_equal(results(internals.load(folder_of("mpnet"), level="avx2"), CASES["mpnet"]), found)
+    monkeypatch.setenv("WOODSTAR_ISA", "avx2")
+    np.testing.assert_array_equal(results(LLM(folder_of("mpnet")), CASES["mpnet"]), found)
 
 
 def test_the_tokenizers_config_wins_over_its_file(golden, tmp_path):

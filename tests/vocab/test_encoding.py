@@ -175,12 +175,13 @@ def test_the_end_of_a_word_that_a_full_buffer_cut_is_not_taken_for_a_word(last, 
         assert np.array_equal(vocab.encode_array("1" * start + "1" + text)[-len(ids) :], ids)
 
 
-def test_a_signal_interrupts_a_long_text(vocab):
+@pytest.mark.parametrize("batch", [0, 1, 2])
+def test_a_signal_interrupts_a_long_text(vocab, batch):
     seen = []
 
     def interrupt(number, frame):
         seen.append(number)
-        if len(seen) == 3:  # without polling, Python would see one signal, after the call
+        if len(seen) == 10:  # without polling, Python would see one signal after each of a few long calls
             raise KeyboardInterrupt
 
     text = "the" * 30_000_000
@@ -188,7 +189,7 @@ def test_a_signal_interrupts_a_long_text(vocab):
     try:
         with pytest.raises(KeyboardInterrupt):
             signal.setitimer(signal.ITIMER_VIRTUAL, 0.01, 0.01)
-            vocab.encode_array(text)
+            vocab.encode_batch([text] * batch) if batch else vocab.encode_array(text)
     finally:
         signal.setitimer(signal.ITIMER_VIRTUAL, 0)
         signal.signal(signal.SIGVTALRM, previous)

@@ -13,8 +13,9 @@
  * and the integer dot product, in which each lane multiplies 4 unsigned codes by the same 4 signed activations:
  *
  *   dot_start(offset), dot_step(sum, codes, activations), dot_finish(sum, factor)
+ *   in_order(sum)                     with DOT_IN_HALVES: the same sum, which the compiler may not reorder
  *
- * DOT_CODE_BITS is the widest code that dot_step takes. Where it is 6, sums are kept in 16 bits; that holds 32
+ * DOT_CODE_BITS is the widest code that sums can hold. Where it is 6, sums are kept in 16 bits; that holds 32
  * products of codes up to 16 in size, or 16 of codes up to 32, and 8-bit codes go through as two nibbles. Where
  * DOT_IN_HALVES is set, a lane's sum and offset are two 16-bit halves, for the first two and last two of its codes.
  * Where DOT_SIGNED is set, codes are read as signed. Where DOT_SWAPS is, activations can come straight from memory,

@@ -14,15 +14,13 @@ from . import vocab as vocab
 PACK_ROWS: Final[int]
 """Matrices are packed in strips of this many rows; the last strip is filled with zeros."""
 
-CHECKSUM_PIECE: Final[int]
-
 MOST_CHUNKS: Final[int]
 """The most pages of recurrent state that one sequence holds."""
 
 MOST_REWOUND: Final[int]
 
 def checksum(sum: int, data: NDArray[np.uint8]) -> int:
-    """Goes on from `sum`, which starts as 0. Each call but the last must have a multiple of CHECKSUM_PIECE bytes."""
+    """Goes on from `sum`, which starts as 0. Each call but the last must have a whole number of MiB."""
 
 def kernel_levels() -> list[str]:
     """The levels that this CPU runs and WOODSTAR_ISA allows, the best last."""
@@ -183,7 +181,9 @@ class Context:
         `most_bytes`, unless 0, bounds its working memory. Between calls it keeps at most a quarter of that.
         """
 
-    def run(self, entry: str, inputs: ListOf[NDArray[Any]], outputs: ListOf[NDArray[Any]]) -> None: ...
+    def run(self, entry: str, inputs: ListOf[NDArray[Any]], outputs: ListOf[NDArray[Any]]) -> None:
+        """For tests and benchmarks: it writes to the caller's arrays, which may end at a guard page."""
+
     def call(self, entry: str, inputs: list[Any]) -> list[NDArray[Any]]:
         """The entry's outputs, as new arrays. Strings are arrays of objects: bytes or str in, and bytes out.
 
