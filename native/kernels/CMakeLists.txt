@@ -17,8 +17,9 @@ function(add_level level header)
 endfunction()
 
 target_sources(ws_runtime PRIVATE levels.c types.c grids.c ${GENERAL_SOURCES})
-# Without this, loops that compare floats are not vectorized. It changes no value.
-set_source_files_properties(apply.c PROPERTIES COMPILE_OPTIONS -fno-trapping-math)
+# Without the first, loops that compare floats are not vectorized. It changes no value. -O3 would vectorize the same
+# loops, and copy the tail of each many times.
+set_source_files_properties(apply.c PROPERTIES COMPILE_OPTIONS "-fno-trapping-math;$<$<CONFIG:Release>:-O2>;-ftree-vectorize")
 # Without this, GCC copies running sums from register to register at every step.
 set_source_files_properties(quantized_product.c PROPERTIES COMPILE_OPTIONS $<$<C_COMPILER_ID:GNU>:-frename-registers>)
 add_level(portable portable)

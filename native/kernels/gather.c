@@ -7,7 +7,7 @@ INLINE void decode_row_as(ws_type type, const uint8_t *panel, int row, int64_t w
     const int lane = row / LANES * LANES, own = row % LANES;
     for (int64_t at = 0; at < width / 32; at++) {
         part from = part_of(type, panel, (uint64_t)at);
-        UNROLLED (quad, 8) {
+        ROLLED (quad, 8) {
             float scale = decode_scale(type, from, quad * info.scales / 8, lane)[own];
             float minimum = info.minimums ? decode_minimum(type, from, quad * info.minimums / 8, lane)[own] : -0.0f;
             uint32_t codes = stored_codes(type, from, quad, lane)[own];

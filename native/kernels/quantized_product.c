@@ -139,7 +139,7 @@ INLINE void multiply_part(ws_type type, bool staged, int tokens, int vectors, pa
         UNROLLED (t, tokens)
             UNROLLED (v, vectors)
                 UNROLLED (plane, planes) products[t][v][plane] = start_sum(type, x[t], group, plane);
-        UNROLLED (step, 8 / groups) {
+        DOT_LOOP (step, 8 / groups) {
             int quad = 8 / groups * group + step;
             vu codes[VECTORS_PER_32][2];
             vi fours[DOT_TOKENS];

@@ -77,15 +77,15 @@ typedef enum {
 /* A quantized value is scale * (code - centre) + minimum. Some types first look their codes up in a table of 16. A
  * type has either minimums or a centre, which is a power of two. From 4 on, no code is twice the centre or more. */
 typedef struct {
-    const char *name;
-    int block_values, block_bytes;      /* in a file */
-    int header_bytes;                   /* in a panel */
-    int bits, centre, scales, minimums; /* of a stored code; see above; in a part; in a part */
-    int header_at;                      /* in the file's block */
-    int halves_at, halves, field_bytes; /* the header's 2-byte fields; the width of its others */
+    char name[8];
+    uint16_t block_values, block_bytes;     /* in a file */
+    uint8_t header_bytes;                   /* in a panel */
+    uint8_t bits, centre, scales, minimums; /* of a stored code; see above; in a part; in a part */
+    uint8_t header_at;                      /* in the file's block */
+    uint8_t halves_at, halves, field_bytes; /* the header's 2-byte fields; the width of its others */
 } ws_type_info;
 
-/* In the header, so that a kernel compiled for one type sees constants. */
+/* In the header, so that a kernel compiled for one type sees constants. Most files get a copy, so it is kept small. */
 static const ws_type_info ws_types[WS_TYPE_COUNT] = {
     // clang-format off
     [WS_F32]     = {"f32",       1,   4,   4,  0,   0, 0, 0,    0,  0, 0, 4},

@@ -4,4 +4,4 @@ set(CMAKE_SYSTEM_PROCESSOR aarch64)
 set(CMAKE_C_COMPILER aarch64-linux-musl-gcc)
 # libgcc's atomics ask glibc what the CPU has.
 set(CMAKE_C_FLAGS_INIT -mno-outline-atomics)
-set(CMAKE_EXE_LINKER_FLAGS_INIT "-static -s")
+include(${CMAKE_CURRENT_LIST_DIR}/small.cmake)

@@ -2,4 +2,4 @@
 set(CMAKE_SYSTEM_NAME Linux)
 set(CMAKE_SYSTEM_PROCESSOR x86_64)
 set(CMAKE_C_COMPILER x86_64-linux-musl-gcc)
-set(CMAKE_EXE_LINKER_FLAGS_INIT "-static -s")
+include(${CMAKE_CURRENT_LIST_DIR}/small.cmake)

@@ -4,9 +4,12 @@
 #define LANES 4
 #include "kernels/simd/lanes.h"
 
-enum { DOT_CODE_BITS = 6, DOT_SIGNED = 0, DOT_SUMS = 8, DOT_TOKENS = 2, FLOAT_SUMS = 8, FLOAT_TOKENS = 4 };
+enum { DOT_CODE_BITS = 6, DOT_SIGNED = 0, DOT_SUMS = 2, DOT_TOKENS = 2, FLOAT_SUMS = 8, FLOAT_TOKENS = 4 };
 enum { REGISTERS = 16, DOT_SWAPS = 0, SHUFFLES_BYTES = 0 };
 #define DOT_IN_HALVES 1
+/* Each step takes many instructions here. Unrolled and over whole panels, products are six times the code and no
+ * faster. */
+#define DOT_LOOP ROLLED
 
 INLINE vf vf_fma(vf a, vf b, vf c) { return a * b + c; }
 INLINE vf vf_max(vf a, vf b) { return vf_select(a > b, a, b); }

@@ -25,6 +25,10 @@ INLINE vi wide_finish(vdot sum) { return dot_finish(sum, 1); }
 
 /* A loop whose count is a constant after inlining. Unrolled, its arrays become registers. */
 #define UNROLLED(i, count) _Pragma("GCC unroll 16") for (int i = 0, i##_end = (count); i < i##_end; i++)
+#define ROLLED(i, count) _Pragma("GCC unroll 1") for (int i = 0, i##_end = (count); i < i##_end; i++)
+#ifndef DOT_LOOP
+#define DOT_LOOP UNROLLED /* over the quads of a quantized product */
+#endif
 
 enum { CACHE_LINE = 64, VECTORS_PER_32 = 32 / LANES, HALVINGS = __builtin_ctz(LANES) };
 
