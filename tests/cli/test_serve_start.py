@@ -10,17 +10,24 @@ from tests.cli.test_process import PATIENCE, started
 from tests.serve.running import CHAT, HELLO, Address
 from woodstar.serve.names import by_name
 
-# Loading and warming each wait for a line.
+# Loading and warming each wait for a line. They poll, since Python would leave a signal that came just before a
+# blocking read unhandled until the read returned.
 HELD = """
-import sys
+import os
+from select import select
 from woodstar.cli import main
 from woodstar.serve import loading
 from woodstar.serve.language import model
 
-def held(step):
-    return lambda *arguments, **options: (print(flush=True), lines.readline(), step(*arguments, **options))[-1]
+def wait():
+    print(flush=True)
+    while not select([0], [], [], 0.05)[0]:
+        pass
+    os.read(0, 1)
 
-lines = open(0, closefd=False)
+def held(step):
+    return lambda *arguments, **options: wait() or step(*arguments, **options)
+
 loading.load_catalog, model.warm_up = held(loading.load_catalog), held(model.warm_up)
 main()
 """

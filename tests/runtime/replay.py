@@ -80,8 +80,12 @@ class Replayer(Runner):
 
     def replay(self, plan, weights, threads, mode, request, outputs):
         head = blob(plan) + numbers(len(weights)) + b"".join(blob(weight.tobytes()) for weight in weights)
-        # replay.c does not free its requests.
-        environment = {"PATH": os.environ["PATH"], "ASAN_OPTIONS": "detect_leaks=0"}
+        # replay.c does not free its requests, and TSan would sleep for a second at every exit.
+        environment = {
+            "PATH": os.environ["PATH"],
+            "ASAN_OPTIONS": "detect_leaks=0",
+            "TSAN_OPTIONS": "atexit_sleep_ms=0",
+        }
         command = [*self.command, self.level, str(threads), mode]
         done = subprocess.run(command, input=head + request, capture_output=True, env=environment, check=False)
         if done.returncode == 3:
