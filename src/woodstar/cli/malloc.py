@@ -43,9 +43,7 @@ def library_path(variant: Variant) -> Path:
     suffix = "" if variant == "mt" else f"_{variant}"
     path = Path(runtime.__file__).with_name(f"{LIBRARY_STEM}{suffix}.so")
     if not path.is_file():
-        raise WoodstarError(
-            f"{path} is missing. It needs glibc; if you have that, install Woodstar again."
-        )
+        raise WoodstarError(f"{path} is missing. It needs glibc; if you have that, install Woodstar again.")
     return path
 
 
