@@ -26,6 +26,7 @@ def seeds(tmp_path_factory):
         ("language", ["experts_per_token"], [2], "damaged in its record"),
         ("language", ["template"], [], "damaged in its record"),
         ("ranking", ["signatures", 0, "outputs"], [], "other outputs than it lists"),
+        ("ranking", ["signatures", 0, "name"], "a\udcff", "damaged in its record"),
     ],
 )
 def test_a_bundle_with_a_forged_record(seeds, tmp_path, kind, path, value, message):

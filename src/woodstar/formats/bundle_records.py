@@ -48,6 +48,11 @@ def _is_stored_shape(value: Any) -> bool:
     return fits(value, [_POSITIVE]) and 1 <= len(value) <= 3
 
 
+def _is_entry_name(value: Any) -> bool:
+    """C takes it as UTF-8, which has no lone surrogates."""
+    return type(value) is str and value.encode(errors="replace").decode() == value
+
+
 def _is_spec(value: Any) -> bool:
     sizes = [_either(range(2**63), str, _NONE)]
     form = {"name": str, "dtype": _among(*_DTYPES), "shape": sizes, "default": object, "features": [_is_spec]}
@@ -84,7 +89,7 @@ LANGUAGE = {
 }
 
 _SIGNATURE = {
-    "name": str,
+    "name": _is_entry_name,
     "inputs": [_is_spec],
     "outputs": [_is_spec],
     "bags": [{str: _either(str, _NONE)}],
