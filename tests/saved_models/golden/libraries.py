@@ -174,7 +174,8 @@ def convert(source, folder):
 def main():
     out, names = Path(sys.argv[1]), sys.argv[2:] or MODELS
     tf.get_logger().setLevel("ERROR")
-    for name in names:
+    # DIEN's TF1 graph leaves settings behind that break Keras 2's LSTM, so it is the last export. Conversions follow.
+    for name in sorted(names, key=lambda name: (name not in MODELS, name == "dien")):
         if name in MODELS:
             export(name, out / name)
         else:
