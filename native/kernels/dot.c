@@ -153,7 +153,7 @@ static void cut_chunks(const ws_call *call, dot_job *job, int spread) {
 
 /* More streams read faster, about as 4 / (3 + 1 / streams), but fewer chunks share out less evenly. */
 static int choose_spread(const ws_call *call, dot_job *job, int64_t batches) {
-    if (job->has_floats || job->rows > batches * ONE_PASS_ROWS) return 1;
+    if (job->has_floats || job->rows > batches * ONE_PASS_ROWS || ws_reads_plainly()) return 1;
     int matrices = 1, best = 1;
     for (int i = 0; i < call->output_count; i++)
         matrices = (int)greatest(matrices, job->outputs[i].after.product_count);
@@ -230,10 +230,10 @@ static void run_chunk(void *argument, int64_t chunk, int thread) {
             for (; done < listed; done++)
                 multiply_float_panel(job, matrix->type, panels[done], rows, sums + done * panel_sums);
         } else if (m + 1 == matrices || matrix[1].type != matrix->type) {
-            multiply_codes(
-                &(quantized_product){matrix->type, panels + done, listed - done, job->width,
-                                     job->quantized_rows + rows->first, rows->count, sums + done * panel_sums, needed,
-                                     list_needed(job, &output->after, rows, first_panel, needed), job->lookahead});
+            multiply_codes(&(quantized_product){
+                matrix->type, panels + done, listed - done, job->width, job->quantized_rows + rows->first, rows->count,
+                sums + done * panel_sums, needed, list_needed(job, &output->after, rows, first_panel, needed),
+                job->lookahead, ws_reads_plainly()});
             done = listed;
         }
     }

@@ -8,9 +8,10 @@
 
 extern const ws_level ws_level_portable, ws_level_avx2, ws_level_avx512, ws_level_neon, ws_level_dotprod;
 
-static _Atomic bool lacks_only_vnni, may_widen;
+static _Atomic bool lacks_only_vnni, may_widen, reads_plainly;
 
 bool ws_may_widen(void) { return may_widen; }
+bool ws_reads_plainly(void) { return reads_plainly; }
 
 #if defined(__x86_64__) && !defined(WS_PORTABLE_ONLY)
 #include <cpuid.h>
@@ -23,6 +24,8 @@ static int count_present(void) {
     unsigned eax, ebx, ecx, edx;
     bool has_f16c = __get_cpuid(1, &eax, &ebx, &ecx, &edx) && ecx & bit_F16C;
     if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma") || !has_f16c) return 1;
+    enum { ZEN_5_FAMILY = 26 };
+    reads_plainly = __builtin_cpu_is("amd") && (eax >> 8 & 15) + (eax >> 20 & 255) >= ZEN_5_FAMILY;
 #ifdef WS_AVX512_OVER_SIMDE
     return 3;
 #endif

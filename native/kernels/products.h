@@ -42,6 +42,7 @@ typedef struct {
     const float *const *needed_next; /* runs of 32 floats to prefetch along the way, if there are several passes */
     int64_t needed_count;
     int lookahead; /* bytes, if there is one pass */
+    bool in_one_hop;
 } quantized_product;
 
 #define multiply_quantized AT_LEVEL(multiply_quantized)

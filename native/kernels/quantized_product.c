@@ -194,6 +194,7 @@ typedef struct {
     float *sums;
     int64_t ahead;
     int ahead_step;
+    bool in_one_hop;
 } tile;
 
 INLINE void multiply_tile(ws_type type, bool staged, int tokens, const tile *given) {
@@ -219,8 +220,9 @@ INLINE void multiply_tile(ws_type type, bool staged, int tokens, const tile *giv
                 from = (part){.codes = as_base(work.staged + nth * staged_part_bytes(type))};
             } else {
                 const uint8_t *near = as_base(work.panels[i] + (work.first_part + nth) * part_bytes_of(type));
-                for (int line = 0; line < part_bytes_of(type); line += CACHE_LINE)
-                    prefetch_near(near + header_bytes_of(type) + NEAR_BYTES + line);
+                if (!work.in_one_hop)
+                    for (int line = 0; line < part_bytes_of(type); line += CACHE_LINE)
+                        prefetch_near(near + header_bytes_of(type) + NEAR_BYTES + line);
                 from = part_of(type, work.panels[i], (uint64_t)(work.first_part + nth));
                 from.header = as_base(from.header), from.codes = as_base(from.codes), from.own = as_base(from.own);
             }
@@ -349,6 +351,7 @@ void multiply_quantized(const quantized_product *product) {
                  product->rows,
                  product->sums,
                  .ahead = product->lookahead + header_bytes_of(product->type),
-                 .ahead_step = part_bytes_of(product->type)};
+                 .ahead_step = part_bytes_of(product->type),
+                 .in_one_hop = product->in_one_hop};
     kernels_by_type[ws_panel_type(product->type)].direct[product->row_count - 1](&work);
 }
