@@ -387,11 +387,22 @@ static ws_status run_request(ws_executor *self, const ws_entry *entry) {
     return status == WS_OK ? compute_sizes(self, entry->of_outputs) : status;
 }
 
-ws_status ws_execute(ws_executor *self, const ws_request *request) {
+static ws_status execute(ws_executor *self, const ws_request *request) {
     WS_TRY(admit(self, request));
     ws_pager *pager = self->plan->pager;
     if (pager) WS_TRY(ws_pager_begin(pager));
     ws_status status = run_request(self, request->entry);
     if (pager) ws_pager_end(pager);
     return status;
+}
+
+ws_status ws_execute(ws_executor *self, const ws_request *request) {
+    const bool has_leftovers = self->allowance.taken > self->text.buffer.bytes;
+    const size_t text_used = self->text.used;
+    ws_status status = execute(self, request);
+    /* What earlier runs left must not count against this one. A run with pieces has changed them, and can't repeat. */
+    if (status != WS_NO_MEMORY || !has_leftovers || request->piece_count) return status;
+    free_slots_and_scratch(self);
+    self->text.used = text_used;
+    return execute(self, request);
 }
