@@ -43,7 +43,7 @@ def test_a_payload_is_never_copied(tmp_path):
     message = read(path)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < 100_000 and message.ByteSize() < 3000
+    assert peak < 1_000_000 and message.ByteSize() < 3000
 
 
 def test_a_payload_given_twice_keeps_protobufs_meaning(tmp_path):

@@ -49,7 +49,7 @@ def resolve(
             raise WoodstarError(f"{path} is only a part of a model. Give its Hugging Face folder, {path.parent}.")
         if is_ranking_model(text):
             raise WoodstarError(f"{path} is a ranking model. Run it with `woodstar predict`, or woodstar.Program.")
-        if path.exists():
+        if _exists(path):
             return _source(str(path), path)
         name = HubName.parse(model) if isinstance(model, str) else None
         if name is None:
@@ -97,7 +97,7 @@ def resolve_ranking(model: str | os.PathLike[str]) -> Source:
     path = local_path(text)
     expected = "A ranking model is an .onnx file, a SavedModel folder, or a frozen GraphDef in a .pb or .pbtxt file."
     try:
-        if not text or not path.exists():
+        if not text or not _exists(path):
             raise WoodstarError(f"{text or 'A model with no name'} does not exist.{_suggestion(path)} {expected}")
         if ranking_format(path):
             root = ranking_root(path)
@@ -138,6 +138,15 @@ def _source(name: str, path: Path) -> Source:
     for file in files:
         require_inside(path, file)
     return Source(name, path, tuple(sorted(set(files))))
+
+
+def _exists(path: Path) -> bool:
+    """Raises if the system won't say, as in a forbidden folder. From Python 3.14 on, `Path.exists` hides that."""
+    try:
+        path.stat()
+    except (FileNotFoundError, NotADirectoryError, ValueError):
+        return False
+    return True
 
 
 def _suggestion(missing: Path) -> str:
