@@ -6,6 +6,7 @@ from operator import getitem
 
 import pytest
 
+import woodstar
 from tests.fuzz import others
 from woodstar import WoodstarError
 from woodstar.formats import bundle, imatrix
@@ -35,6 +36,15 @@ def test_a_bundle_with_a_forged_record(seeds, tmp_path, kind, path, value, messa
     others.write({kind: tree}, [], tmp_path)
     with pytest.raises(WoodstarError, match=message):
         others.read(tmp_path)
+
+
+@pytest.mark.parametrize("data", ["", "0000803f", "0000803f" * 9])
+def test_a_folded_tensor_with_other_bytes_than_its_shape_has(seeds, tmp_path, data):
+    tree = copy.deepcopy(seeds["language"])
+    tree["record"]["folded"]["rope_freqs.weight"][2] = data
+    others.write({"language": tree}, [], tmp_path)
+    with pytest.raises(WoodstarError, match="damaged in its record"):
+        woodstar.compile(tmp_path / "language", output=tmp_path / "new.wsb")
 
 
 @pytest.mark.parametrize(

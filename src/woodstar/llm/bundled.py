@@ -75,7 +75,10 @@ def read_checkpoint(bundle: Bundle) -> tuple[Checkpoint, int | None]:
 
     def folded(type: str, shape: list[int], data: str) -> Tensor:
         row = np.frombuffer(bytes.fromhex(data), np.uint8)[None]
-        return Tensor(tuple(shape), BLOCK_TYPES[type], lambda start, stop: row[start:stop])
+        made = Tensor(tuple(shape), BLOCK_TYPES[type], lambda start, stop: row[start:stop])
+        if row.shape != (made.rows, made.row_bytes):
+            raise ValueError
+        return made
 
     with bundle.reading() as record:
         tensors = {stored.name: tensor(stored) for stored in read_manifest(bundle, with_plan=False).layout.tensors}
