@@ -3,6 +3,8 @@ what it needs. Each case runs in a process of its own, with an empty cache.
 """
 
 import argparse
+import ctypes
+import gc
 import json
 import os
 import pkgutil
@@ -38,6 +40,8 @@ def measure(name: str, size: int | None, folder: Path) -> dict[str, Any]:
     if size is None:
         resource.setrlimit(resource.RLIMIT_AS, (CAP_BYTES, CAP_BYTES))
     with REFUSALS[name].prepare(folder) if size is None else GROWTHS[name].prepare(folder, size) as attempt:
+        gc.collect()
+        ctypes.CDLL(None).malloc_trim(0)  # or what making the input has freed would stay resident, and count
         Path("/proc/self/clear_refs").write_text("5")  # forgets the peak of making the input
         began, error = perf_counter(), None
         try:
