@@ -15,8 +15,9 @@ from woodstar import LLM
 @pytest.mark.emulated
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="the emulator runs this machine's own Python")
 @pytest.mark.parametrize(("cpu", "level"), [("Nehalem", "portable"), ("Haswell", "avx2")])
-def test_an_older_cpu_runs_its_best_level_and_nothing_wider(tmp_path, cpu, level):
+def test_an_older_cpu_runs_its_best_level_and_nothing_wider(tmp_path, monkeypatch, cpu, level):
     require("qemu-x86_64")
+    monkeypatch.delenv("OPENBLAS_CORETYPE", raising=False)  # it would make NumPy use the real CPU's instructions
     model = tiny_model("mixtral").write_gguf(tmp_path / "model.gguf", "q4_0")
     arguments = ["run", model, "--raw", "-p", "Hello there", "-n", "4", "--temperature", "0", "--json"]
     done = subprocess.run(
