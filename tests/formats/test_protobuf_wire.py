@@ -1,3 +1,4 @@
+import io
 import tracemalloc
 
 import pytest
@@ -43,7 +44,7 @@ def test_a_payload_is_never_copied(tmp_path):
     message = read(path)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < 1_000_000 and message.ByteSize() < 3000
+    assert peak < 100_000 + io.DEFAULT_BUFFER_SIZE and message.ByteSize() < 3000
 
 
 def test_a_payload_given_twice_keeps_protobufs_meaning(tmp_path):
