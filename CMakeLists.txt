@@ -32,6 +32,10 @@ target_include_directories(ws_options INTERFACE native)
 target_compile_options(ws_options INTERFACE -ffp-contract=off -fno-math-errno -Wall -Wextra -Wshadow
                                             $<$<BOOL:${WS_WERROR}>:-Werror>)
 
+# For code that takes no share of a run's time. The static woodstar-run must stay under 1.5 MB.
+add_library(ws_small INTERFACE)
+target_compile_options(ws_small INTERFACE $<$<CONFIG:Release>:-Os>)
+
 add_subdirectory(native/runtime)
 if(NOT WS_BARE_METAL)
   add_subdirectory(native/kernels)

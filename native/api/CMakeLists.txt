@@ -41,7 +41,7 @@ if(WS_BARE_METAL)
 endif()
 
 add_library(ws_api OBJECT bundle.c context.c language.c model.c prompt_tokens.c prompts.c ranking.c)
-target_link_libraries(ws_api PRIVATE ws_options)
+target_link_libraries(ws_api PRIVATE ws_options ws_small)
 get_property(level_objects GLOBAL PROPERTY WS_LEVEL_OBJECTS)
 foreach(kind static shared)
   string(TOUPPER ${kind} upper)

@@ -22,7 +22,8 @@ target_sources(ws_runtime PRIVATE levels.c types.c grids.c ${GENERAL_SOURCES})
 set_source_files_properties(apply.c PROPERTIES COMPILE_OPTIONS "-fno-trapping-math;$<$<CONFIG:Release>:-O2>;-ftree-vectorize")
 # Without this, GCC copies running sums from register to register at every step.
 set_source_files_properties(quantized_product.c PROPERTIES COMPILE_OPTIONS $<$<C_COMPILER_ID:GNU>:-frename-registers>)
-add_level(portable portable)
+# Windows adds tables for unwinding and its own printf, which would take woodstar-run past 1.5 MB.
+add_level(portable portable $<$<AND:$<BOOL:${MINGW}>,$<CONFIG:Release>>:-O2>)
 if(WS_FUZZ)
   target_compile_definitions(ws_runtime PRIVATE WS_PORTABLE_ONLY)
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")

@@ -16,4 +16,4 @@ add_library(ws_runtime STATIC budget.c buffer.c call.c checksum.c executor.c kv.
                               sampler.c saved_prompt.c step.c text.c)
 target_link_libraries(ws_runtime PUBLIC ws_system m)
 # These only decide what runs. Their loops are too short to gain from being copied and vectorized.
-set_source_files_properties(executor.c pager.c plan.c PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O2>)
+set_source_files_properties(budget.c executor.c pager.c plan.c PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O2>)

@@ -225,7 +225,7 @@ def test_each_platform_recites_and_pages(target, large, tmp_path):
     assert (said, "% hits" in notes) == (run(*flags, target=target)[0], True)
 
 
-@on("musl", "cortex-a72")
+@on("musl", "cortex-a72", "wine")
 def test_the_static_program_is_small(target):
     size = runner_on(target)[-1].stat().st_size
     print(f"{target}: {size:,} bytes")
