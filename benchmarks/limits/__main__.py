@@ -14,8 +14,8 @@ import subprocess
 import sys
 from collections.abc import Iterator
 from importlib import import_module
-from operator import itemgetter
 from pathlib import Path
+from statistics import mean
 from tempfile import TemporaryDirectory
 from time import perf_counter
 from typing import Any
@@ -26,7 +26,7 @@ from woodstar import WoodstarError
 
 CAP_BYTES = 2_000_000_000  # of address space, which the case's own child processes inherit
 REFUSAL_SECONDS = 2
-ROUNDS = 3  # of a job at both sizes. The quickest counts, since many take only milliseconds
+FEWEST_ROUNDS, MOST_ROUNDS = 3, 12  # of a job at both sizes
 NOISE = 1.3  # how far this kind of machine's speed drifts between two runs
 
 
@@ -72,11 +72,26 @@ def refusals(names: list[str], failed: list[str]) -> Iterator[list[str]]:
         yield [name, f"{found['seconds']:.2f}", f"{found['peak'] / 1e6:,.0f}"]
 
 
+def at_both_sizes(name: str) -> list[dict[str, Any]]:
+    """The means of alternating runs, with more of them while the job seems to take more time than it needs.
+
+    The quickest runs would not compare: on a shared machine a short one can fit in a quiet spell, and a long one can't.
+    """
+    case, rounds = GROWTHS[name], []
+    while True:
+        rounds.append([in_a_process(name, size) for size in (case.usual, 10 * case.usual)])
+        usual, large = means = [
+            {key: mean(run[key] for run in runs) for key in ("seconds", "peak")}
+            | {"error": next((run["error"] for run in runs if run["error"]), None)}
+            for runs in zip(*rounds, strict=True)
+        ]
+        if len(rounds) >= (FEWEST_ROUNDS if large["seconds"] <= case.time * usual["seconds"] else MOST_ROUNDS):
+            return means
+
+
 def growths(names: list[str], failed: list[str]) -> Iterator[list[str]]:
     for name in names:
-        case = GROWTHS[name]
-        rounds = [[in_a_process(name, size) for size in (case.usual, 10 * case.usual)] for _ in range(ROUNDS)]
-        usual, large = (min(runs, key=itemgetter("seconds")) for runs in zip(*rounds, strict=True))
+        case, (usual, large) = GROWTHS[name], at_both_sizes(name)
         if error := usual["error"] or large["error"]:
             failed.append(f"{name}: {error}")
         row = [name, f"{case.usual:,}"]
