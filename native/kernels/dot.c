@@ -215,6 +215,7 @@ static void run_chunk(void *argument, int64_t chunk, int thread) {
     for (; first_panel >= output->chunks; output++) first_panel -= output->chunks;
     const int spread = (int)divide_up(output->panels - first_panel, output->chunks);
     const int matrices = output->after.product_count;
+    const bool one_by_one = rows->count <= ONE_PASS_ROWS && ws_reads_plainly();
     float *sums = (float *)(job->per_thread + (size_t)thread * job->per_thread_bytes); /* [matrix][spread][row][32] */
 
     const uint8_t *panels[MOST_STREAMS];
@@ -229,7 +230,7 @@ static void run_chunk(void *argument, int64_t chunk, int thread) {
         if (is_float(matrix->type)) {
             for (; done < listed; done++)
                 multiply_float_panel(job, matrix->type, panels[done], rows, sums + done * panel_sums);
-        } else if (m + 1 == matrices || matrix[1].type != matrix->type) {
+        } else if (m + 1 == matrices || matrix[1].type != matrix->type || one_by_one) {
             multiply_codes(&(quantized_product){
                 matrix->type, panels + done, listed - done, job->width, job->quantized_rows + rows->first, rows->count,
                 sums + done * panel_sums, needed, list_needed(job, &output->after, rows, first_panel, needed),

@@ -29,7 +29,7 @@ ws_status ws_usable_levels(const ws_level *levels[WS_MAX_LEVELS], int *count);
 /* Whether avx2 is the best level only for want of VNNI, and WOODSTAR_ISA allows AVX-512. See wide_product.c. */
 bool ws_may_widen(void);
 
-/* AMD's cores from Zen 5 on read weights fastest as one stream for each matrix, with no second hop of prefetching. */
+/* AMD's cores from Zen 5 on read weights fastest one panel after another, with no second hop of prefetching. */
 bool ws_reads_plainly(void);
 /* The usable level of this name, or the best if `name` is NULL. */
 ws_status ws_level_named(const char *name, const ws_level **level);
