@@ -156,11 +156,12 @@ bool answer(session *self, bool continues, text *said) {
     if (status == WS_INTERRUPTED) return false;
     require(status);
     if (!self->given->chat || self->given->profile)
-        note("Prompt: %zu tokens at %.1f tokens/s (%zu more reused). Decode: %zu tokens at %.1f tokens/s. %zu threads, "
-             "kernel level %s.",
-             prompt.tokens, (double)prompt.tokens / prompt.seconds, reused, drawn,
-             (double)decoding.tokens / decoding.seconds, ws_context_threads(self->context),
-             ws_model_kernel_level(self->model));
+        note(
+            "Prompt: %zu tokens at %.1f tokens/s (%zu more reused). Decode: %zu tokens at %.1f tokens/s. %zu thread%s, "
+            "kernel level %s.",
+            prompt.tokens, (double)prompt.tokens / prompt.seconds, reused, drawn,
+            (double)decoding.tokens / decoding.seconds, ws_context_threads(self->context),
+            ws_context_threads(self->context) == 1 ? "" : "s", ws_model_kernel_level(self->model));
     if (self->given->profile) show_phase("Prompt", &prompt), show_phase("Decode", &decoding);
     return true;
 }

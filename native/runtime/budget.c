@@ -153,12 +153,13 @@ ws_status ws_plan_budget(const ws_plan *plan, const ws_budget_request *request, 
     int64_t batch = smaller(request->work.batch_tokens, LEAST_BATCH);
     const uint64_t least_cost = cost_of(&self, shortest, batch), least = request->taken + least_weights + least_cost;
     WS_TRY(self.status);
+    const bool is_tiny = request->memory < MB; /* as when a size was typed without its unit */
     if (request->memory < least)
         return ws_fail(WS_NO_MEMORY,
-                       "A memory budget of %llu MB is too small. The least that would do is %llu MB, for a context of "
+                       "A memory budget of %llu %s is too small. The least that would do is %llu MB, for a context of "
                        "%lld tokens.",
-                       (unsigned long long)(request->memory / MB), (unsigned long long)((least + LEEWAY) / MB + 1),
-                       (long long)shortest);
+                       (unsigned long long)(request->memory / (is_tiny ? 1 : MB)), is_tiny ? "B" : "MB",
+                       (unsigned long long)((least + LEEWAY) / MB + 1), (long long)shortest);
 
     const uint64_t spare = request->memory - least, room = request->memory - request->taken;
     for (int64_t larger; batch < request->work.batch_tokens; batch = larger) {

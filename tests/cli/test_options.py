@@ -15,6 +15,8 @@ MISTAKES = {
     "serve LANGUAGE --workers 2 --affinity some": "'--affinity'",
     "run LANGUAGE -p x --temperature nan": "'--temperature': it is not a number",
     "run LANGUAGE -p x --stop \udcff": "'--stop': it is not UTF-8",
+    "run LANGUAGE -p x --stop=": "'--stop': it is empty",
+    "predict RANKING --input ROWS -o OUT --json": "'--json': the ending of -o's file",
     "chat LANGUAGE --chat-template-kwargs DEEP": "must be a JSON object",
     "run LANGUAGE -p x --raw --no-think": "'--think' or '--no-think': --raw has no chat template",
     "predict LANGUAGE --input ROWS --raw --system x": "'--system': --raw has no chat template",

@@ -198,7 +198,7 @@ def test_files_that_are_not_what_they_seem_are_refused(woodstar, tmp_path):
     assert "pickled" in failure(woodstar("predict", MODEL, "--input", tmp_path / "a.npz"))
     assert "can't be read" in failure(woodstar("predict", MODEL, "--input", tmp_path / "gone.csv"))
     run = "predict", MODEL, "--input", tmp_path / "a.jsonl", "-o"
-    assert "also read from" in failure(woodstar(*run, tmp_path / "a.jsonl"))
+    assert "is also an input" in failure(woodstar(*run, tmp_path / "a.jsonl"))
 
 
 @pytest.mark.parametrize(

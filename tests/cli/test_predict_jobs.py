@@ -8,6 +8,7 @@ import pytest
 
 from tests.cli.test_predict import failure
 from tests.ranking.onnx_text import save
+from tests.tiny_models import tiny_model
 from woodstar.llm import prompt_files
 from woodstar.ranking.batch import running, scoring
 
@@ -37,6 +38,13 @@ def test_each_prompt_gets_the_answer_that_it_would_get_alone(woodstar, model, ll
     ]
     raw = read_lines(woodstar("predict", model, *flags, "--raw", "--json", "--outputs", "text").out)
     assert raw == [{"id": str(id), "text": llm.generate(prompt, **OPTIONS).text} for id, prompt in enumerate(PROMPTS)]
+
+
+def test_answers_replace_no_file_of_the_model(woodstar, tmp_path):
+    config = tiny_model().write_folder(tmp_path / "model") / "config.json"
+    before, source = config.read_bytes(), write_lines(tmp_path / "in.jsonl", [{"prompt": "a"}])
+    assert "is also an input" in failure(woodstar("predict", config.parent, "--input", source, "-o", config, *FLAGS))
+    assert config.read_bytes() == before
 
 
 def test_json_lines_may_hold_conversations(woodstar, model, llm, tmp_path):

@@ -41,6 +41,14 @@ def imports_of(*arguments):
     return out.decode(), set(re.findall(r"^import time:.*\| +([\w.]+)$", err.decode(), re.MULTILINE))
 
 
+def test_a_file_on_standard_input_is_not_replaced(model, tmp_path):
+    (path := tmp_path / "rows.tsv").write_text("prompt\nHi\n")
+    for command in ["predict", model, "-n", 1], ["vocab", "build"]:
+        with path.open() as file, started(*command, "--input", "-", "-o", path, stdin=file) as process:
+            assert b"is also an input" in process.communicate(timeout=PATIENCE)[1]
+        assert (process.returncode, path.read_text()) == (1, "prompt\nHi\n")
+
+
 def test_a_warm_run_imports_nothing_heavy(model):
     _, imported = imports_of("run", model, "-p", "Hi", "-n", 1)
     assert "numpy" in imported

@@ -82,9 +82,18 @@ def test_convert(name, woodstar, saved, tmp_path):
     assert Vocab.load(tmp_path / name).encode(TEXTS[1]) == Vocab.load(saved).encode(TEXTS[1])
 
 
-def test_converting_never_replaces_its_source(woodstar, saved):
-    done = woodstar("vocab", "convert", saved, "-o", saved)
-    assert done.status == 1 and "is also an input" in done.err
+def test_no_file_of_a_source_is_replaced(woodstar, saved, files, tmp_path):
+    (folder := tmp_path / "model").mkdir()
+    Vocab.load(saved).save(folder / "tokenizer.json")
+    (folder / "config.json").write_text("{}")
+    (link := tmp_path / "link.json").symlink_to(folder / "tokenizer.json")
+    before = {path: path.read_bytes() for path in (saved, *folder.iterdir())}
+    for source, out in (saved, saved), (folder, link), *((folder, file) for file in folder.iterdir()):
+        for command in ["convert", source], ["build", "--input", files[0], "--base", source]:
+            done = woodstar("vocab", *command, "-o", out)
+            assert done.status == 1 and "is also an input" in done.err
+    assert {path: path.read_bytes() for path in before} == before
+    assert woodstar("vocab", "convert", folder, "-o", folder / "small.vocab").status == 0
 
 
 def test_a_text_has_a_limit(woodstar, saved, monkeypatch):

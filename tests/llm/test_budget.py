@@ -36,6 +36,11 @@ def least_for(model, **options):
     return int(re.search(r"least that would do is (\d+) MB", str(refusal.value))[1]) * MB
 
 
+def test_a_size_without_its_unit_is_shown_in_bytes(dense):
+    with pytest.raises(WoodstarError, match="budget of 520 B is too small"):
+        LLM(dense, memory="520")
+
+
 def test_the_least_budget_that_is_named_will_do_and_little_less(large):
     least = least_for(large)
     assert_array_equal(LLM(large, memory=least).logits(IDS), LLM(large).logits(IDS))

@@ -183,6 +183,13 @@ def test_a_model_with_no_tokenizer_works_on_ids_or_borrows_one(llm, dense, tmp_p
     assert internals.has_chat_template(llm) and not internals.has_chat_template(borrower)
 
 
+def test_a_tokenizer_that_is_far_too_small_gets_a_warning(dense, tmp_path, capsys):
+    folder = tiny_model(vocab_size=2048).write_folder(tmp_path / "large")
+    for model, tokenizer, warns in (folder, dense, True), (folder, None, False), (dense, folder, False):
+        LLM(model, tokenizer=tokenizer).close()
+        assert ("the model has 2,048. With a tokenizer" in capsys.readouterr().err) == warns
+
+
 def test_disabled_passes_get_a_plan_of_their_own(dense):
     usual, plain = LLM(dense, quant="original"), internals.load(dense, quant="original", disabled_passes=PASS_NAMES)
     assert usual._manifest.plan != plain._manifest.plan

@@ -19,6 +19,7 @@ from woodstar.cli.config import PREFIX
 # A pattern for a block's start, or for a command in a shell block.
 NOT_RUN = {
     r"(sudo |pip install )": "It installs things",
+    r"\. \.venv/bin/activate": "These tests have the command on their PATH already",
     r"make \w": "It builds Woodstar and runs these tests, as .ci/run does",
     r"(export RAY_|ray start|serve start|\S+ serve run|woodstar predict .* --ray )": "It needs a Ray cluster",
     r"\.venv/bin/(pip|pytest|python -m tests)": "It installs a fuzzer, or runs other tests",

@@ -31,6 +31,12 @@ def check_texts(arguments: list[str] | None) -> list[str | None] | None:
     return list(map(check_text, arguments)) if arguments else None
 
 
+def check_stops(arguments: list[str] | None) -> list[str | None] | None:
+    if "" in (arguments or ()):
+        raise BadParameter("it is empty, and would stop before the first character.")
+    return check_texts(arguments)
+
+
 def check_number(number: float | None) -> float | None:
     """A range lets NaN through."""
     if number != number:

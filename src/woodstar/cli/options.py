@@ -15,8 +15,8 @@ from woodstar.cli.checks import (
     check_object,
     check_quant,
     check_size,
+    check_stops,
     check_text,
-    check_texts,
     read_cpus,
 )
 
@@ -212,7 +212,7 @@ class SamplingOptions:
     seed: Annotated[int | None, Option(min=0, metavar="N", help="Makes sampling repeatable.")] = None
     stop: Annotated[
         list[str] | None,
-        Option(metavar="TEXT", callback=check_texts, help="End an answer at this text. May be repeated."),
+        Option(metavar="TEXT", callback=check_stops, help="End an answer at this text. May be repeated."),
     ] = None
     ignore_eos: Annotated[bool, Option("--ignore-eos", help="Go on past the model's end tokens.")] = False
 

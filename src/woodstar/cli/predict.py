@@ -96,6 +96,8 @@ def predict(
     """
     if expect is None:
         refuse_given(invocation, "it goes with --expect.", "tolerance")
+        if target is not None:
+            refuse_given(invocation, "the ending of -o's file chooses the format.", "as_json")
     if ray is not None and target is None and expect is None:
         raise BadParameter("it needs -o FILE, since Ray prints its own messages.", param_hint="'--ray'")
     if ray is not None and profile:

@@ -53,7 +53,7 @@ AddSpecial = Annotated[bool, Option("--add-special", help="Add the start and end
 ParseSpecial = Annotated[bool, Option("--parse-special", help="Read control tokens in the text.")]
 
 
-@app.command(options_metavar="--input FILE... --output OUT [OPTIONS]")
+@app.command(options_metavar="[OPTIONS] --output OUT --input FILE")
 def build(
     files: Annotated[
         list[Path],
@@ -61,7 +61,7 @@ def build(
     ],
     out: Out,
     # An option has one value, so the files after the first arrive as arguments.
-    more_files: Annotated[list[Path] | None, Argument(metavar="", hidden=True)] = None,
+    more_files: Annotated[list[Path] | None, Argument(metavar="[FILE]...", hidden=True)] = None,
     vocab_size: Annotated[int, Option(min=1, metavar="N", help="The number of tokens, a base's included.")] = 30000,
     model: Annotated[Literal["bpe", "wordpiece"], Option(case_sensitive=False, help="The kind to train.")] = "bpe",
     language: Annotated[
@@ -92,7 +92,7 @@ def build(
         vocab_size, model, language, split_punctuation, special_token or (), min_frequency, max_token_bytes
     )
     files = [*files, *(more_files or ())]
-    require_writable(out, inputs=files)  # training can take an hour
+    require_writable(out, inputs=[*files, *(() if base is None else _files_of(base))])  # training can take an hour
     corpus = training.Corpus(files, field=field, skip_invalid=skip_invalid)
     trained = training.train(corpus, settings, None if base is None else Vocab.load(base))
     _save(trained.vocab, out)
@@ -126,8 +126,14 @@ def convert(source: Source, out: Out) -> None:
     """Write a vocabulary in another format."""
     from woodstar.vocab import Vocab
 
-    require_writable(out, inputs=[Path(source)])
+    require_writable(out, inputs=_files_of(source))
     _save(Vocab.load(source), out)
+
+
+def _files_of(source: str) -> tuple[Path, ...]:
+    from woodstar.store import resolve
+
+    return resolve(source, weights=False).files
 
 
 def _save(vocab: "Vocab", out: Path) -> None:

@@ -48,10 +48,17 @@ def require_writable(path: Path, *, inputs: Iterable[Path] = ()) -> None:
     """For before long work. It also frees the disk space that a killed writer of this file took."""
     with _reporting(path):
         target = _target(path)
-        if target.exists() and any(file.exists() and target.samefile(file) for file in inputs):
-            raise WoodstarError(f"{path} is also an input, so it is left as it is. Choose another name.")
+        require_not_among(path, inputs)
         with _emptied_part(_beside(target, ".incomplete"), path):
             pass
+
+
+def require_not_among(output: Path, inputs: Iterable[Path]) -> None:
+    """Under any name. The input `-` is standard input, which may come from a file."""
+    files = (Path("/dev/stdin") if file == Path("-") else file for file in inputs)
+    with _reporting(output):
+        if output.exists() and any(file.exists() and output.samefile(file) for file in files):
+            raise WoodstarError(f"{output} is also an input, so it is left as it is. Choose another name.")
 
 
 @contextmanager

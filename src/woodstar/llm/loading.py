@@ -107,6 +107,11 @@ def load_model(
         note(f"{source.name} sets {unread}. Woodstar ignores that, so answers may differ from transformers'.")
     layout = manifest.layout
     vocab = load_vocab(words) if manifest.has_tokenizer else None
+    if borrowed and vocab and 2 * len(vocab) < manifest.outputs:  # models pad their outputs by far less
+        note(
+            f"{borrowed.name} has {len(vocab):,} tokens, and the model has {manifest.outputs:,}. "
+            "With a tokenizer that it was not trained on, a model writes nonsense."
+        )
     if not weights_entry.find():
         checkpoint()  # now, so that the budget counts its memory
     elif cached and cached.text_only:  # opening the model says so otherwise

@@ -1,6 +1,6 @@
 """Answers each row of a file of prompts."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
@@ -40,7 +40,7 @@ def answer_file(
     runner: Runner[LLM],
     job: Job,
     fallback: Callable[[Sequence[TensorSpec]], Writer],
-    files: Iterable[Path],
+    files: Sequence[Path],
     *,
     raw: bool,
     system: str | None,
@@ -52,7 +52,7 @@ def answer_file(
     if job.columns.keys() - {"prompt"} or len(job.columns.get("prompt", "x")) != 1:
         raise WoodstarError("For a language model, --columns can only be prompt=COLUMN.")
     (wanted,) = job.columns.get("prompt", ["prompt"])
-    require_other_output(job)
+    require_other_output(job, files)
     with ExitStack() as stack:
         table = stack.enter_context(open_table(job.input, [wanted], job.text))
         read, kept = _reader(table, wanted, raw), kept_fields(table, job.keep, outputs)

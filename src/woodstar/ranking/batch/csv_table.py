@@ -98,7 +98,8 @@ class CsvTable(TextTable):
             if len(cells) != width and (len(cells) < width or any(cell.strip() for cell in cells[width:])):
                 column = f"ends before the column {header[len(cells)]!r}" if len(cells) < width else "has more"
                 raise WoodstarError(
-                    f"{self.name}, row {number}: the header has {width} columns, but this row {column}."
+                    f"{self.name}, row {number}: the header has {width} column{'s' * (width != 1)}, "
+                    f"but this row {column}."
                 )
             # Joined files repeat their header. In a file of one column, that may as well be a value.
             if cells[:width] == header and width > 1:

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from woodstar.errors import WoodstarError
 from woodstar.formats.signature import Signature, TensorSpec
+from woodstar.formats.whole_file import require_not_among
 from woodstar.progress import Bar
 from woodstar.ranking.batch.bags import find_bags
 from woodstar.ranking.batch.comparing import Comparison, Report
@@ -56,7 +57,7 @@ def score(
     signature = choose_signature(ranker.signatures, job.signature)
     by_name = {spec.name: spec for spec in signature.outputs}
     outputs = [by_name[name] for name in choose_outputs(signature, job.outputs or by_name)]
-    require_other_output(job)
+    require_other_output(job, files)
     with ExitStack() as stack:
         table = stack.enter_context(open_table(job.input, _likely_columns(signature, job), job.text))
         kept = kept_fields(table, job.keep, outputs)
@@ -96,10 +97,9 @@ def read_requests(signature: Signature, job: Job) -> Iterator[dict[str, NDArray[
             yield from (layout.request(cells, rows) for rows in layout.batches(cells, len(chunk), most))
 
 
-def require_other_output(job: Job) -> None:
-    for source in (job.input, job.expect):
-        if job.output and source and Path(job.output).resolve() == Path(source).resolve():
-            raise WoodstarError(f"{job.output} is also read from. Write the results to another file.")
+def require_other_output(job: Job, files: Sequence[Path]) -> None:
+    if job.output:
+        require_not_among(Path(job.output), (Path(file) for file in (job.input, job.expect, *files) if file))
 
 
 def _is_one_request(table: NpzTable, signature: Signature, outputs: Sequence[TensorSpec], job: Job) -> bool:
