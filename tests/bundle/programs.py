@@ -73,6 +73,7 @@ def installed(name):
     how = [f"-DCMAKE_C_COMPILER={target.compiler}", f"-DCMAKE_C_FLAGS={target.flags}"]
     if target.has_toolchain:
         how = [f"-DCMAKE_TOOLCHAIN_FILE={ROOT}/native/toolchains/{target.build}.cmake"]
+        how.append("--fresh")  # CMake's cache would keep the flags of an older toolchain file
     call("cmake", "-S", ROOT, "-B", folder, "-G", "Ninja", "-DWS_WERROR=ON", "-DCMAKE_INSTALL_LIBDIR=lib", *how)
     call("cmake", "--build", folder)
     call("cmake", "--install", folder, "--prefix", folder / "installed")
