@@ -4,6 +4,10 @@
 
 #include "runtime/os.h"
 
+/* A buffer grows while a request waits. A fresh huge page can take 9 ms where a virtual machine's host has taken the
+ * free ones back, and buffers below this size are no quicker on them. */
+enum { LEAST_ON_HUGE_PAGES = 32 << 20 };
+
 static void give_back(ws_allowance *to, size_t bytes) {
     if (to) __atomic_sub_fetch(&to->taken, bytes, __ATOMIC_RELAXED);
 }
@@ -34,6 +38,7 @@ static ws_status grow(ws_buffer *buffer, size_t needed, size_t roomy) {
         give_back(buffer->allowance, bytes - buffer->bytes);
         return ws_fail(WS_NO_MEMORY, "Out of memory: a step needs a buffer of %zu bytes.", bytes);
     }
+    if (bytes < LEAST_ON_HUGE_PAGES) ws_os_use_small_pages(larger, bytes);
     if (buffer->data) memcpy(larger, buffer->data, buffer->bytes);
     ws_os_unmap(buffer->data, buffer->bytes);
     buffer->data = larger, buffer->bytes = bytes;

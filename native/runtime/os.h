@@ -13,6 +13,8 @@
 /* Zeroed, page-aligned memory, on huge pages where it is large enough. NULL if there is none. */
 void *ws_os_map(size_t bytes);
 void ws_os_unmap(void *memory, size_t bytes);
+/* For memory from ws_os_map that has not been touched yet. */
+void ws_os_use_small_pages(void *memory, size_t bytes);
 
 /* A copy of machine code that can be run and not written, for ws_os_unmap to free. NULL if the system forbids it. */
 void *ws_os_map_code(const void *code, size_t bytes);

@@ -52,6 +52,10 @@ void ws_os_unmap(void *memory, size_t bytes) {
     if (memory) munmap(memory, whole_pages(bytes));
 }
 
+void ws_os_use_small_pages(void *memory, size_t bytes) {
+    if (bytes >= HUGE_PAGE) madvise(memory, bytes, MADV_NOHUGEPAGE);
+}
+
 void *ws_os_map_code(const void *code, size_t bytes) {
     char *copy = ws_os_map(bytes);
     if (!copy) return NULL;

@@ -49,6 +49,8 @@ void ws_os_unmap(void *memory, size_t bytes) {
         VirtualFree(memory, 0, MEM_RELEASE);
 }
 
+void ws_os_use_small_pages(void *memory, size_t bytes) { (void)memory, (void)bytes; }
+
 /* Only Python installs generated code, or maps pages early. */
 void *ws_os_map_code(const void *code, size_t bytes) { return (void)code, (void)bytes, NULL; }
 

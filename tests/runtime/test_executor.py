@@ -1,5 +1,7 @@
 import contextlib
+import gc
 import os
+import re
 import struct
 import subprocess
 import sys
@@ -107,6 +109,22 @@ def test_working_memory_has_a_limit_and_a_large_run_leaves_room_for_the_next():
     with pytest.raises(WoodstarError, match="needs over 1000000 bytes of working memory"):
         call(63_000, 63_000)
     assert call(0, 120_000) == []
+
+
+@pytest.mark.skipif(not Path("/sys/kernel/mm/transparent_hugepage").exists(), reason="this system has no huge pages")
+@pytest.mark.parametrize(("megabytes", "is_huge"), [(8, False), (40, True)])
+def test_only_a_large_buffer_asks_for_huge_pages(megabytes, is_huge):
+    def asking():
+        mappings = re.findall(r"^(\w+-\w+) .*?^VmFlags:(.*?)$", Path("/proc/self/smaps").read_text(), re.M | re.S)
+        return {addresses for addresses, flags in mappings if "hg" in flags.split()}
+
+    fill = Call("iota", (), (Operand(Space.SLOT, 0, "i64", ("n",)),))
+    plan = Draft().encode(Entry("main", (Port("x", "f32", ("n",)),), (), one_call_per_stage(fill)))
+    context, x = _native.Context(_native.Program(plan, []), 1), np.zeros(megabytes * 2**20 // 8, np.float32)
+    gc.collect()  # freeing another test's memory later could split a mapping into new ones
+    before = asking()
+    context.call("main", [x])
+    assert bool(asking() - before) == is_huge
 
 
 def test_nested_loops_share_one_limit():
